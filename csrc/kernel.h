@@ -1,0 +1,95 @@
+// What every kernel sees of a plan: its operands and attributes once, and memory on each run.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <string>
+#include <variant>
+#include <vector>
+
+#ifdef __CUDACC__
+#define PYCONV_SHARED __host__ __device__
+#else
+#define PYCONV_SHARED
+#endif
+
+namespace pyconv {
+
+constexpr int kMaxRank = 8;
+
+enum class DType : uint8_t { Bool, UInt8, Int8, Int16, Int32, Int64, Float16, BFloat16, Float32, Float64 };
+
+// A strided window on one of the plan's memory slots, in elements. The executor has checked that it
+// lies inside the slot; a kernel checks that the shapes of its operands agree.
+struct Operand {
+  int slot = -1;
+  DType dtype = DType::Float32;
+  int rank = 0;
+  int64_t offset_bytes = 0;
+  int64_t shape[kMaxRank] = {};
+  int64_t strides[kMaxRank] = {};
+  bool aligned = false;  // starts on a 16-byte boundary on every run
+
+  explicit operator bool() const { return slot >= 0; }
+  int64_t size() const;
+  bool dense() const;  // row-major without gaps
+};
+
+// The first bad index or label that a run meets. The executor turns it into an IndexError.
+struct Fault {
+  int32_t raised;
+  int32_t step;
+  int64_t value;
+  int64_t limit;
+};
+
+// The memory of one run. All pointers are the device's own.
+struct Frame {
+  void* const* slots;     // this table itself is on the host
+  const double* scalars;  // run-time operands: learning rates, seeds, Python numbers
+  void* scratch;          // 64-byte aligned, private to the step, undefined on entry
+  Fault* fault;
+  int step;
+  void* stream;  // cudaStream_t
+
+  // Null for an absent operand.
+  template <class T>
+  T* data(const Operand& operand) const {
+    return operand ? reinterpret_cast<T*>(static_cast<char*>(slots[operand.slot]) + operand.offset_bytes) : nullptr;
+  }
+};
+
+// One step of a plan, by name. A missing name throws std::invalid_argument.
+class Call {
+ public:
+  using Attribute = std::variant<int64_t, double, std::string, std::vector<int64_t>>;
+
+  const Operand& tensor(const std::string& name) const;
+  Operand optional(const std::string& name) const;  // false if absent
+  bool has(const std::string& name) const;          // an attribute or a scalar
+  int64_t integer(const std::string& name) const;
+  double real(const std::string& name) const;
+  const std::string& text(const std::string& name) const;
+  const std::vector<int64_t>& integers(const std::string& name) const;
+  int scalar(const std::string& name) const;  // an index into Frame::scalars
+  void require(bool holds, const char* what) const;
+
+  std::string kernel;
+  std::map<std::string, Operand> tensors;
+  std::map<std::string, Attribute> attributes;
+  std::map<std::string, int> scalars;
+  int threads = 1;  // of the CPU pool; fixed for the life of the plan
+
+  // Set by the kernel while it prepares.
+  size_t scratch_bytes = 0;
+  bool may_fault = false;
+};
+
+// A kernel does its checks and tiling once, and returns what runs on every replay. An empty Launch
+// declines the call, and the portable kernel of the same name takes it.
+using Launch = std::function<void(const Frame&)>;
+using Prepare = Launch (*)(Call&);
+
+}  // namespace pyconv
