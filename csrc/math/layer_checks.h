@@ -1,0 +1,31 @@
+// Checks that the layer kernels' calls share.
+#pragma once
+
+#include <string>
+
+#include "kernel.h"
+
+namespace pyconv {
+
+// The named tensor, which must be dense and have this rank.
+inline Operand dense_tensor(const Call& call, const char* name, int rank) {
+  const Operand& operand = call.tensor(name);
+  call.require(operand.dense() && operand.rank == rank,
+               (std::string(name) + " must be dense, of rank " + std::to_string(rank)).c_str());
+  return operand;
+}
+
+// The named tensor if present, which must be dense and have this dtype and size.
+inline Operand sized_optional(const Call& call, const char* name, DType dtype, int64_t size) {
+  const Operand operand = call.optional(name);
+  call.require(!operand || (operand.dense() && operand.dtype == dtype && operand.size() == size),
+               (std::string(name) + " has the wrong dtype, size or layout").c_str());
+  return operand;
+}
+
+inline Operand sized_tensor(const Call& call, const char* name, DType dtype, int64_t size) {
+  call.tensor(name);
+  return sized_optional(call, name, dtype, size);
+}
+
+}  // namespace pyconv
