@@ -14,12 +14,16 @@
 #else
 #define PYCONV_SHARED
 #endif
+#define PYCONV_INLINE inline __attribute__((always_inline))
 
 namespace pyconv {
 
 constexpr int kMaxRank = 8;
 
 enum class DType : uint8_t { Bool, UInt8, Int8, Int16, Int32, Int64, Float16, BFloat16, Float32, Float64 };
+
+PYCONV_SHARED constexpr int itemsize(DType dtype) { return (0x8422842111 >> 4 * int(dtype)) & 15; }
+DType parse_dtype(const std::string& name);
 
 // A strided window on one of the plan's memory slots, in elements. The executor has checked that it
 // lies inside the slot; a kernel checks that the shapes of its operands agree.
@@ -35,6 +39,7 @@ struct Operand {
   explicit operator bool() const { return slot >= 0; }
   int64_t size() const;
   bool dense() const;  // row-major without gaps
+  bool same_shape(const Operand& other) const;
 };
 
 // The first bad index or label that a run meets. The executor turns it into an IndexError.
@@ -85,6 +90,7 @@ class Call {
   // Set by the kernel while it prepares.
   size_t scratch_bytes = 0;
   bool may_fault = false;
+  bool keep_denormals = false;  // tuned CPU kernels otherwise run with denormals flushed to zero
 };
 
 // A kernel does its checks and tiling once, and returns what runs on every replay. An empty Launch
@@ -92,4 +98,23 @@ class Call {
 using Launch = std::function<void(const Frame&)>;
 using Prepare = Launch (*)(Call&);
 
+void register_kernel(const char* target, const char* name, Prepare prepare);
+
 }  // namespace pyconv
+
+// Registration runs at import on every machine, so it must not use the instruction set that it registers. For the
+// same reason, kernels have no globals that need a constructor.
+#if defined(__AVX__) && !defined(__CUDACC__)
+#define PYCONV_AT_IMPORT __attribute__((constructor, target("no-avx")))
+#else
+#define PYCONV_AT_IMPORT __attribute__((constructor))
+#endif
+#define PYCONV_QUOTE_(text) #text
+#define PYCONV_QUOTE(text) PYCONV_QUOTE_(text)
+
+// Registers a kernel for the target that this file is being compiled for: PYCONV_KERNEL(copy, prepare_copy);
+#define PYCONV_KERNEL(name, ...)                                                \
+  PYCONV_AT_IMPORT static void register_##name() {                              \
+    ::pyconv::register_kernel(PYCONV_QUOTE(PYCONV_TARGET), #name, __VA_ARGS__); \
+  }                                                                             \
+  static_assert(true)

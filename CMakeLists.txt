@@ -1,0 +1,72 @@
+cmake_minimum_required(VERSION 3.24)
+project(pyconv LANGUAGES CXX)
+
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_INTERPROCEDURAL_OPTIMIZATION OFF) # it would mix the instruction sets
+
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  set(known_isas baseline avx2 avx512)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  set(known_isas neon)
+else()
+  set(known_isas baseline)
+endif()
+set(avx2_flags -mavx2 -mfma -mf16c)
+set(avx512_flags ${avx2_flags} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mprefer-vector-width=512)
+
+find_program(PYCONV_NVCC nvcc HINTS ENV CUDA_HOME ENV CUDA_PATH /usr/local/cuda PATH_SUFFIXES bin)
+if(PYCONV_NVCC)
+  set(found_nvcc ON)
+endif()
+set(PYCONV_ISAS "${known_isas}" CACHE STRING "The instruction sets to build the CPU kernels for")
+option(PYCONV_CUDA "Build the CUDA kernels" ${found_nvcc})
+option(PYCONV_EMULATION "Build the CUDA kernels for the CPU, to test them without a GPU" OFF)
+option(PYCONV_SANITIZE "Build with the address and undefined-behaviour sanitizers" OFF)
+
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(pybind11 CONFIG REQUIRED)
+find_package(Threads REQUIRED)
+
+include_directories(csrc .)
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wno-psabi;-fno-math-errno;-fno-trapping-math>")
+if(PYCONV_SANITIZE)
+  add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-fsanitize=address,undefined;-fno-sanitize-recover=all;-g1>")
+  add_link_options(-fsanitize=address,undefined)
+endif()
+
+file(GLOB runtime_sources CONFIGURE_DEPENDS csrc/*.cpp)
+file(GLOB_RECURSE PYCONV_PORTABLE_SOURCES CONFIGURE_DEPENDS csrc/portable/*.cpp)
+file(GLOB_RECURSE tuned_sources CONFIGURE_DEPENDS csrc/cpu/*.cpp)
+
+pybind11_add_module(_pyconv NO_EXTRAS ${runtime_sources})
+target_compile_options(_pyconv PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-O2>)
+target_link_libraries(_pyconv PRIVATE Threads::Threads)
+
+# Compiles kernels into the namespace pyconv::<name>, and links them after all that came before.
+function(pyconv_add_kernels name)
+  add_library(${name}_kernels OBJECT ${ARGN})
+  target_compile_definitions(${name}_kernels PRIVATE PYCONV_TARGET=${name})
+  target_link_libraries(_pyconv PRIVATE ${name}_kernels)
+endfunction()
+
+pyconv_add_kernels(portable ${PYCONV_PORTABLE_SOURCES})
+target_compile_options(portable_kernels PRIVATE -O2)
+
+if(PYCONV_CUDA OR PYCONV_EMULATION)
+  include(cuda/CMakeLists.txt)
+endif()
+
+# Of an inline function that several objects hold (std::vector's, say) the linker keeps the first copy. With the
+# instruction sets linked last, oldest first, that copy runs wherever any of its callers can.
+foreach(isa IN LISTS known_isas)
+  if(isa IN_LIST PYCONV_ISAS)
+    pyconv_add_kernels(${isa} ${tuned_sources})
+    target_compile_options(${isa}_kernels PRIVATE ${${isa}_flags} -ffp-contract=fast)
+  endif()
+endforeach()
+
+install(TARGETS _pyconv LIBRARY DESTINATION .)
+install(FILES csrc/_pyconv.pyi DESTINATION .)

@@ -1,0 +1,89 @@
+// Transcendental functions of vectors, within three units in the last place and right for NaN, infinities and
+// denormals. With them, the formulas of math/activations.h take vectors too.
+#pragma once
+
+#include "cpu/simd.h"
+#include "math/activations.h"
+
+namespace pyconv::PYCONV_TARGET {
+
+// Coefficients from the constant term up.
+template <class... Rest>
+PYCONV_INLINE Vec polynomial(Vec x, float first, Rest... rest) {
+  if constexpr (sizeof...(rest) == 0) {
+    return splat(first);
+  } else {
+    return fma(polynomial(x, rest...), x, splat(first));
+  }
+}
+
+PYCONV_INLINE Vec copysign(Vec magnitude, Vec sign) { return Vec(IVec(abs(magnitude)) | (IVec(sign) & INT32_MIN)); }
+
+// For exponents of normal numbers.
+PYCONV_INLINE Vec power_of_two(IVec exponent) { return Vec((exponent + 127) << 23); }
+
+// ln 2 in two parts, the first so short that its product with an exponent is exact.
+constexpr float kLn2High = 0x1.62ep-1f, kLn2Low = float(0.69314718055994531 - 0x1.62ep-1);
+
+// e^x = 2^exponent * (1 + fraction)
+struct Exponential {
+  IVec exponent;
+  Vec fraction;
+
+  PYCONV_INLINE explicit Exponential(Vec x) {
+    const Vec rounder = splat(0x1.8p23f);  // a sum with this has no bits after the point
+    const Vec shifted = fma(x, splat(1.44269504f), rounder), n = shifted - rounder;
+    const Vec r = fma(n, splat(-kLn2Low), fma(n, splat(-kLn2High), x));
+    exponent = IVec(shifted) - IVec(rounder);
+    fraction = fma(polynomial(r, 1.f / 2, 1.f / 6, 1.f / 24, 1.f / 120, 1.f / 720, 1.f / 5040), r * r, r);
+  }
+};
+
+PYCONV_INLINE Vec exp(Vec x) {
+  const Exponential e(min(splat(89), max(splat(-104), x)));
+#ifdef __AVX512F__
+  return _mm512_maskz_scalef_ps(0xffff, e.fraction + 1, to_float(e.exponent));
+#else
+  const IVec half = e.exponent >> 1;  // in two factors, to reach denormals and infinity
+  return (e.fraction + 1) * power_of_two(half) * power_of_two(e.exponent - half);
+#endif
+}
+
+PYCONV_INLINE Vec log(Vec x) {
+  const IVec denormal = x < 0x1p-126f;
+  const IVec bits = IVec(abs(denormal ? x * 0x1p23f : x));
+  // x = 2^n * (1 + f) with 1 + f between the roots of 1/2 and 2, and log(1 + f) = 2 atanh(s).
+  const IVec exponent = (bits - bit_cast<int32_t>(0.70710678f)) >> 23;
+  const Vec n = to_float(exponent - (denormal & 23)), f = Vec(bits - exponent * (1 << 23)) - 1;
+  const Vec s = f / (2 + f), square = s * s;
+  const Vec near_one = fma(s, square * polynomial(square, 2.f / 3, 2.f / 5, 2.f / 7, 2.f / 9) - f, f);
+  const Vec result = fma(n, splat(kLn2High), fma(n, splat(kLn2Low), near_one));
+  return x > 0 ? (x < INFINITY ? result : x) : x == 0 ? splat(-INFINITY) : splat(NAN);
+}
+
+PYCONV_INLINE Vec tanh(Vec x) {
+  const Exponential e(2 * min(splat(10), abs(x)));
+  const Vec scale = power_of_two(e.exponent), expm1 = fma(scale, e.fraction, scale - 1);
+  return copysign(expm1 / (expm1 + 2), x);
+}
+
+// Minimax fits of erf(x) / x - 1 below 1, and of log(erfc(x)) from 1 to 4.
+PYCONV_INLINE Vec erf(Vec x) {
+  const Vec a = min(splat(4), abs(x));
+  const Vec near = polynomial(a * a, 1.283791659e-1f, -3.761262713e-1f, 1.128360017e-1f, -2.685444436e-2f,
+                              5.189535010e-3f, -8.020839111e-4f, 7.889114373e-5f);
+  const Vec far = polynomial(a - 1, -1.849605516f, -2.638966816f, -8.431183364e-1f, -4.150068970e-2f, 9.890895963e-3f,
+                             -1.826167158e-3f, 1.855752560e-4f);
+  return copysign(a < 1 ? fma(a, near, a) : 1 - exp(far), x);
+}
+
+}  // namespace pyconv::PYCONV_TARGET
+
+template <>
+struct pyconv::Math<pyconv::PYCONV_TARGET::Vec> {
+  using Element = float;
+  using Vec = PYCONV_TARGET::Vec;
+  static PYCONV_INLINE Vec exp(Vec x) { return PYCONV_TARGET::exp(x); }
+  static PYCONV_INLINE Vec tanh(Vec x) { return PYCONV_TARGET::tanh(x); }
+  static PYCONV_INLINE Vec erf(Vec x) { return PYCONV_TARGET::erf(x); }
+};

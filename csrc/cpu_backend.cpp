@@ -1,0 +1,72 @@
+#include <sys/mman.h>
+
+#include <chrono>
+#include <cstdlib>
+#include <cstring>
+
+#include "backend.h"
+#include "machine.h"
+#include "pool.h"
+
+namespace pyconv {
+namespace {
+
+constexpr size_t kHugePage = 2 << 20;
+#ifdef __SANITIZE_ADDRESS__
+constexpr size_t kMapFrom = SIZE_MAX;  // the sanitizer guards only the heap
+#else
+constexpr size_t kMapFrom = 512 << 10;  // mapped blocks really go back to the system; sizes here are whole pages
+#endif
+
+void* map_pages(size_t nbytes) {
+  const size_t slack = nbytes < kHugePage ? 0 : kHugePage;
+  void* mapped = mmap(nullptr, nbytes + slack, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (mapped == MAP_FAILED) return nullptr;
+  if (!slack) return mapped;
+  const size_t lead = -reinterpret_cast<uintptr_t>(mapped) % kHugePage;
+  char* block = static_cast<char*>(mapped) + lead;
+  if (lead) munmap(mapped, lead);
+  munmap(block + nbytes, slack - lead);
+#ifdef MADV_HUGEPAGE
+  madvise(block, nbytes, MADV_HUGEPAGE);
+#endif
+  return block;
+}
+
+class CpuBackend final : public Backend {
+ public:
+  void* allocate(size_t nbytes) override {
+    return nbytes < kMapFrom ? std::aligned_alloc(64, nbytes) : map_pages(nbytes);
+  }
+
+  void free(void* memory, size_t nbytes) noexcept override {
+    nbytes < kMapFrom ? std::free(memory) : void(munmap(memory, nbytes));
+  }
+
+  void upload(void* memory, const void* host, size_t nbytes) override { std::memcpy(memory, host, nbytes); }
+  void download(void* host, const void* memory, size_t nbytes) override { std::memmove(host, memory, nbytes); }
+  void synchronize() override {}
+
+  std::vector<std::string> targets() const override { return {instruction_set(), "portable"}; }
+
+  Fault run(Program& program, Frame frame, double* seconds) override {
+    using Clock = std::chrono::steady_clock;
+    Fault fault{};
+    frame.fault = &fault;
+    Team team(program.threads);
+    for (frame.step = 0; frame.step < int(program.steps.size()) && !fault.raised; ++frame.step) {
+      const Step& step = program.steps[frame.step];
+      team.flush_denormals(step.flush_denormals);
+      const auto start = seconds ? Clock::now() : Clock::time_point();
+      step.launch(frame);
+      if (seconds) seconds[frame.step] = std::chrono::duration<double>(Clock::now() - start).count();
+    }
+    return fault;
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> make_cpu_backend() { return std::make_unique<CpuBackend>(); }
+
+}  // namespace pyconv

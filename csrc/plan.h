@@ -1,0 +1,43 @@
+// The executor: checks a list of steps against their memory once, and replays it. See docs/kernels.md.
+#pragma once
+
+#include "device.h"
+
+namespace pyconv {
+
+struct Slot {
+  enum Kind { kInput, kOutput, kArena, kShifted } kind;
+  int64_t nbytes;
+  int64_t offset = 0;  // kArena
+  int base = 0;        // kShifted, as are the next two
+  int scalar = 0;
+  int64_t stride = 0;
+};
+
+class Plan {
+ public:
+  Plan(Device& device, std::vector<Slot> slots, int scalar_count);
+
+  Operand operand(int slot, int64_t offset, DType dtype, const std::vector<int64_t>& shape,
+                  const std::vector<int64_t>& strides) const;
+  void add_step(Call& call);
+
+  // `addresses` has an entry for each slot, and brings those of the inputs and outputs.
+  Fault run(void** addresses, const double* scalars, double* seconds);
+
+  Device& device;
+  const std::vector<Slot> slots;
+  Program program;
+  size_t input_count = 0;
+  size_t output_count = 0;
+  size_t arena_bytes = 0;
+  size_t scratch_bytes = 0;
+
+ private:
+  bool aligned(int slot, int64_t bytes) const;
+  int64_t shift(const Slot& slot, const double* scalars) const;
+
+  const std::vector<std::string> targets_;
+};
+
+}  // namespace pyconv
