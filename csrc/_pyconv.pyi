@@ -27,7 +27,12 @@ class Plan:
     scratch_bytes: int
     targets: list[str]
     def __init__(
-        self, device: int, slots: Sequence[tuple[Any, ...]], steps: Sequence[_Step], scalar_count: int
+        self,
+        device: int,
+        slots: Sequence[tuple[Any, ...]],
+        steps: Sequence[_Step],
+        scalar_count: int,
+        private: bool = False,
     ) -> None: ...
     def run(self, inputs: Sequence[Buffer], scalars: Sequence[float], /) -> list[Buffer]: ...
     def profile(self, inputs: Sequence[Buffer], scalars: Sequence[float], /) -> tuple[list[Buffer], list[float]]: ...

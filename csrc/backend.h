@@ -24,7 +24,7 @@ struct Program {
   std::shared_ptr<void> state;  // the back end's own, such as captured graphs
 };
 
-// Only `allocate` and `free` are called while another thread may be inside a method.
+// On a GPU, only `allocate` and `free` are called while another thread may be inside a method.
 class Backend {
  public:
   virtual ~Backend() = default;

@@ -55,10 +55,10 @@ Call parse_step(const Plan& plan, const py::tuple& fields) {
 }
 
 std::unique_ptr<Plan> make_plan(int device, const std::vector<py::tuple>& slot_fields,
-                                const std::vector<py::tuple>& steps, int scalar_count) {
+                                const std::vector<py::tuple>& steps, int scalar_count, bool is_private) {
   std::vector<Slot> slots;
   for (const auto& fields : slot_fields) slots.push_back(parse_slot(fields));
-  auto plan = std::make_unique<Plan>(Device::get(device), std::move(slots), scalar_count);
+  auto plan = std::make_unique<Plan>(Device::get(device), std::move(slots), scalar_count, is_private);
   for (const auto& fields : steps) {
     Call call = parse_step(*plan, fields);
     plan->add_step(call);
@@ -67,8 +67,10 @@ std::unique_ptr<Plan> make_plan(int device, const std::vector<py::tuple>& slot_f
 }
 
 [[noreturn]] void throw_fault(const Plan& plan, const Fault& fault) {
-  py::object error = fault_type(py::str("{}: index {} is out of range for size {}")
-                                    .format(plan.program.steps.at(fault.step).kernel, fault.value, fault.limit));
+  const std::string& kernel = plan.program.steps.at(fault.step).kernel;
+  const py::str message =
+      fault.limit == kDivisionByZero ? "integer division by zero" : "{}: index {} is out of range for size {}";
+  py::object error = fault_type(message.format(kernel, fault.value, fault.limit));
   error.attr("step") = fault.step;
   error.attr("value") = fault.value;
   error.attr("limit") = fault.limit;
@@ -110,7 +112,7 @@ void bind_plan(py::module_& module) {
   fault_type = PyErr_NewException("_pyconv.Fault", PyExc_IndexError, nullptr);
   module.attr("Fault") = fault_type;
   py::class_<Plan>(module, "Plan")
-      .def(py::init(&make_plan), "device"_a, "slots"_a, "steps"_a, "scalar_count"_a)
+      .def(py::init(&make_plan), "device"_a, "slots"_a, "steps"_a, "scalar_count"_a, "private"_a = false)
       .def("run", [](Plan& plan, const py::object& inputs,
                      const std::vector<double>& scalars) { return run(plan, inputs, scalars, nullptr); })
       .def("profile",

@@ -62,6 +62,11 @@ py::object borrow(py::handle array) {
   return object;
 }
 
+// On the CPU a loader thread need not wait for the training step.
+std::unique_lock<std::mutex> lock_for_copy(Device& device) {
+  return device.index == kCpu ? std::unique_lock<std::mutex>() : std::unique_lock(device.mutex);
+}
+
 py::object upload(py::handle array, int index) {
   const View view = view_of(array, PyBUF_C_CONTIGUOUS);
   Device& device = Device::get(index);
@@ -69,7 +74,7 @@ py::object upload(py::handle array, int index) {
   void* memory = as_buffer(object).memory;
   if (view->len) {
     py::gil_scoped_release unlocked;
-    std::lock_guard lock(device.mutex);
+    const auto lock = lock_for_copy(device);
     device.backend->upload(memory, view->buf, view->len);
   }
   return object;
@@ -81,7 +86,7 @@ void download(py::handle object, py::handle array, Py_ssize_t offset) {
   if (offset < 0 || view->len > buffer.nbytes - offset) throw py::value_error("the array reaches outside the buffer");
   if (!view->len) return;
   py::gil_scoped_release unlocked;
-  std::lock_guard lock(buffer.device->mutex);
+  const auto lock = lock_for_copy(*buffer.device);
   buffer.device->backend->download(view->buf, static_cast<char*>(buffer.memory) + offset, view->len);
 }
 

@@ -50,6 +50,9 @@ struct Fault {
   int64_t limit;
 };
 
+// The Fault::limit of an integer division by zero.
+constexpr int64_t kDivisionByZero = -1;
+
 // The memory of one run. All pointers are the device's own.
 struct Frame {
   void* const* slots;     // this table itself is on the host

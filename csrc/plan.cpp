@@ -19,12 +19,13 @@ void require(bool holds, const char* what) {
 
 }  // namespace
 
-Plan::Plan(Device& device, std::vector<Slot> slot_list, int scalar_count)
-    : device(device), slots(std::move(slot_list)), targets_(device.backend->targets()) {
+Plan::Plan(Device& device, std::vector<Slot> slot_list, int scalar_count, bool is_private)
+    : device(device), slots(std::move(slot_list)), targets_(device.backend->targets()), private_(is_private) {
+  require(!is_private || device.index == kCpu, "only a plan for the CPU can be private");
   require(scalar_count >= 0, "the count of scalars is negative");
   program.slot_count = int(slots.size());
   program.scalar_count = scalar_count;
-  program.threads = device.index == kCpu ? num_threads() : 1;
+  program.threads = device.index == kCpu && !is_private ? num_threads() : 1;
   for (int index = 0; index < program.slot_count; ++index) {
     const Slot& slot = slots[index];
     require(slot.nbytes >= 0 && slot.offset >= 0, "a slot's size or offset is negative");
@@ -103,8 +104,17 @@ int64_t Plan::shift(const Slot& slot, const double* scalars) const {
 }
 
 Fault Plan::run(void** addresses, const double* scalars, double* seconds) {
+  const size_t nbytes = arena_bytes + scratch_bytes;
+  if (private_) {
+    const auto release = [&](void* memory) { device.allocator.release(memory, nbytes); };
+    const std::unique_ptr<void, decltype(release)> arena(device.allocator.allocate(nbytes), release);
+    return run_in(static_cast<char*>(arena.get()), addresses, scalars, seconds);
+  }
   std::lock_guard lock(device.mutex);
-  char* arena = device.arena(arena_bytes + scratch_bytes);
+  return run_in(device.arena(nbytes), addresses, scalars, seconds);
+}
+
+Fault Plan::run_in(char* arena, void** addresses, const double* scalars, double* seconds) {
   for (size_t index = 0; index < slots.size(); ++index) {
     const Slot& slot = slots[index];
     if (slot.kind == Slot::kArena) addresses[index] = arena + slot.offset;

@@ -16,7 +16,8 @@ struct Slot {
 
 class Plan {
  public:
-  Plan(Device& device, std::vector<Slot> slots, int scalar_count);
+  // A private plan runs on the calling thread alone, with an arena of its own, and so beside any other plan.
+  Plan(Device& device, std::vector<Slot> slots, int scalar_count, bool is_private);
 
   Operand operand(int slot, int64_t offset, DType dtype, const std::vector<int64_t>& shape,
                   const std::vector<int64_t>& strides) const;
@@ -35,9 +36,11 @@ class Plan {
 
  private:
   bool aligned(int slot, int64_t bytes) const;
+  Fault run_in(char* arena, void** addresses, const double* scalars, double* seconds);
   int64_t shift(const Slot& slot, const double* scalars) const;
 
   const std::vector<std::string> targets_;
+  const bool private_;
 };
 
 }  // namespace pyconv

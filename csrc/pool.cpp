@@ -166,7 +166,7 @@ void barrier() {
 }
 
 Team::Team(int threads) : callers_mode_(float_mode()) {
-  while (int(workers.size()) < threads - 1) workers.push_back(new Worker(int(workers.size()) + 1));
+  while (threads > 1 && int(workers.size()) < threads - 1) workers.push_back(new Worker(int(workers.size()) + 1));
   team_size = threads;
 }
 

@@ -5,7 +5,8 @@
 
 namespace pyconv {
 
-// Lends the pool to this thread for one plan, and then restores its floating-point mode. One team at a time.
+// Lends the pool to this thread for one plan, and then restores its floating-point mode. One team of several threads at
+// a time.
 class Team {
  public:
   explicit Team(int threads);

@@ -1,0 +1,55 @@
+import itertools
+
+import numpy as np
+import pytest
+import torch
+from kernels.layouts import random_layout
+from kernels.raw_plan import run_kernel
+
+DTYPES = ["bool", "uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64"]
+
+
+def copy(target, x, y):
+    run_kernel(target, "copy", {"x": x}, {"y": y})
+    return y
+
+
+def test_every_pair_of_dtypes(target):
+    for source, result in itertools.product(DTYPES, DTYPES):
+        x = torch.tensor([0, 1, -1, 2.75, -2.75, 0.5, 100, 300, -200] * 9).to(getattr(torch, source))
+        expected = x.to(getattr(torch, result)).numpy()
+        np.testing.assert_array_equal(copy(target, x.numpy(), np.empty_like(expected)), expected, source + result)
+
+
+def test_large_integers_are_exact(target):
+    x = (2**62 + np.arange(40)).reshape(5, 8).T
+    np.testing.assert_array_equal(copy(target, x, np.empty(x.shape, "int64")), x)
+    np.testing.assert_array_equal(copy(target, x, np.empty(x.shape, "int32")), x - 2**62)
+
+
+def test_float16_rounds_to_nearest_even(target):
+    halves = np.arange(1 << 16, dtype="uint16").view("float16")
+    with np.errstate(all="ignore"):
+        exact = halves.astype("float32")
+        ties = np.append((exact[:-1] + exact[1:]) / 2, np.float32([65520, 1e30]))
+        x = np.concatenate([exact, ties, np.nextafter(ties, np.float32(0))])
+        expected = x.astype("float16")
+    np.testing.assert_array_equal(copy(target, halves, np.empty_like(exact)), exact)
+    np.testing.assert_array_equal(copy(target, x, np.empty_like(expected)), expected)
+
+
+@pytest.mark.parametrize("channels", [2, 3, 4, 7, 16, 70])
+@pytest.mark.parametrize("source, result", [("float32",) * 2, ("uint8", "float32"), ("uint8",) * 2, ("int64",) * 2])
+def test_channels_first_to_last_and_back(target, channels, source, result):
+    for shape in (2, channels, 1501), (2, 1501, channels):
+        x = np.random.default_rng(0).integers(256, size=shape).astype(source).transpose(0, 2, 1)
+        np.testing.assert_array_equal(copy(target, x, np.empty(x.shape, result)), x)
+
+
+@pytest.mark.parametrize("shape", [(), (1, 1), (40000,), (3, 20000), (130, 70), (3, 4, 5, 6, 7)])
+def test_any_layouts(target, shape):
+    rng = np.random.default_rng(len(shape))
+    for source, result in rng.choice(["float32"] * 6 + DTYPES[1:], (6, 2)):
+        x = random_layout(rng, shape, source, True) if shape else np.array(5, source)
+        y = random_layout(rng, shape, result, False) if shape else np.array(0, result)
+        np.testing.assert_array_equal(copy(target, x, y), x)
