@@ -7,17 +7,29 @@
 
 namespace pyconv {
 
+struct Slot {
+  enum Kind { kInput, kOutput, kArena, kShifted } kind;
+  int64_t nbytes;
+  int64_t offset = 0;  // kArena
+  int base = 0;        // kShifted, as are the next two
+  int scalar = 0;
+  int64_t stride = 0;
+};
+
 struct Step {
   std::string kernel;
   std::string target;  // whose kernel took the call
   Launch launch;
   bool flush_denormals;
+  std::map<std::string, Operand> tensors;
+  size_t scratch_offset, scratch_bytes;
 };
 
 // A plan with its kernels prepared.
 struct Program {
   std::vector<Step> steps;
   std::vector<int> may_fault;  // steps, in order
+  const Slot* slots = nullptr;
   int slot_count = 0;
   int scalar_count = 0;
   int threads = 1;
@@ -40,6 +52,9 @@ class Backend {
 
   // Where to look for a kernel, best first: values of PYCONV_TARGET.
   virtual std::vector<std::string> targets() const = 0;
+
+  // Where the next step's scratch memory starts. Steps that may run side by side need different places.
+  virtual size_t place_scratch(const Program&, size_t /*nbytes*/) const { return 0; }
 
   // Runs the steps, or queues them. `frame` brings the slots, the scratch area and the scalars, these still on the
   // host; the back end fills in the rest. With `seconds`, it also times each step.

@@ -60,7 +60,7 @@ struct Frame {
   void* scratch;          // 64-byte aligned, private to the step, undefined on entry
   Fault* fault;
   int step;
-  void* stream;  // cudaStream_t
+  void* stream;  // on a GPU, where launches collect: see cuda/work.h
 
   // Null for an absent operand.
   template <class T>
@@ -88,6 +88,7 @@ class Call {
   std::map<std::string, Operand> tensors;
   std::map<std::string, Attribute> attributes;
   std::map<std::string, int> scalars;
+  int device = -1;  // the CPU, or the index of a GPU
   int threads = 1;  // of the CPU pool; fixed for the life of the plan
 
   // Set by the kernel while it prepares.

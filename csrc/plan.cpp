@@ -23,6 +23,7 @@ Plan::Plan(Device& device, std::vector<Slot> slot_list, int scalar_count, bool i
     : device(device), slots(std::move(slot_list)), targets_(device.backend->targets()), private_(is_private) {
   require(!is_private || device.index == kCpu, "only a plan for the CPU can be private");
   require(scalar_count >= 0, "the count of scalars is negative");
+  program.slots = slots.data();
   program.slot_count = int(slots.size());
   program.scalar_count = scalar_count;
   program.threads = device.index == kCpu && !is_private ? num_threads() : 1;
@@ -79,6 +80,7 @@ void Plan::add_step(Call& call) {
   for (const auto& [name, index] : call.scalars) {
     call.require(index >= 0 && index < program.scalar_count, "a scalar's position is out of range");
   }
+  call.device = device.index;
   call.threads = program.threads;
   for (const std::string& target : targets_) {
     const Prepare prepare = find_kernel(target, call.kernel);
@@ -88,9 +90,11 @@ void Plan::add_step(Call& call) {
     Launch launch = prepare(call);
     if (!launch) continue;
     if (call.scratch_bytes > size_t(kLargest)) throw OutOfMemory("out of memory: " + call.kernel + " needs petabytes");
-    scratch_bytes = std::max(scratch_bytes, call.scratch_bytes);
+    const size_t scratch_offset = device.backend->place_scratch(program, call.scratch_bytes);
+    scratch_bytes = std::max(scratch_bytes, scratch_offset + call.scratch_bytes);
     if (call.may_fault) program.may_fault.push_back(int(program.steps.size()));
-    program.steps.push_back({call.kernel, target, std::move(launch), target != "portable" && !call.keep_denormals});
+    program.steps.push_back({call.kernel, target, std::move(launch), target != "portable" && !call.keep_denormals,
+                             call.tensors, scratch_offset, call.scratch_bytes});
     return;
   }
   call.require(false, "no kernel of this name takes the call");

@@ -5,15 +5,6 @@
 
 namespace pyconv {
 
-struct Slot {
-  enum Kind { kInput, kOutput, kArena, kShifted } kind;
-  int64_t nbytes;
-  int64_t offset = 0;  // kArena
-  int base = 0;        // kShifted, as are the next two
-  int scalar = 0;
-  int64_t stride = 0;
-};
-
 class Plan {
  public:
   // A private plan runs on the calling thread alone, with an arena of its own, and so beside any other plan.
