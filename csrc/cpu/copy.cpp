@@ -1,15 +1,62 @@
-#include "cpu/simd_math.h"
+// Walks y in the order of its memory, in tiles of its innermost dimension and one other: the one along which x is
+// dense, if that differs, so that a transposition uses whole cache lines on both sides. Limited by memory.
+#include "cpu/planes.h"
+#include "cpu/simd.h"
 #include "parallel.h"
 
 namespace pyconv::PYCONV_TARGET {
 namespace {
 
+constexpr int64_t kTile = 4096;  // elements
+constexpr int64_t kTransposedSide = 64;
+
+// The dimension for the tiles' rows, or -1 if there is only one.
+int row_dimension(const Strided<2>& walk) {
+  const int last = walk.rank - 1;
+  int best = last;
+  for (int d = 0; d < last; ++d) {
+    if (walk.strides[d][0] && walk.strides[d][0] < walk.strides[best][0]) best = d;
+  }
+  return best == last ? last - 1 : best;
+}
+
 Launch prepare_copy(Call& call) {
   const Operand &x = call.tensor("x"), &y = call.tensor("y");
-  if (x.dtype != y.dtype || !x.same_shape(y) || !x.dense() || !y.dense()) return {};
+  call.require(x.same_shape(y), "x and y differ in shape");
+  call.keep_denormals = true;
+  const Strided<2> walk = strided({x, y}).in_order_of(1);
+  const int last = walk.rank - 1, across = row_dimension(walk);
+  Plane whole{1, walk.shape[last], 0, walk.strides[last][0], 0, walk.strides[last][1]};
+  if (across >= 0) {
+    whole.rows = walk.shape[across];
+    whole.from_row = walk.strides[across][0];
+    whole.to_row = walk.strides[across][1];
+  }
+  Strided<2> outer;
+  for (int d = 0; d < last; ++d) {
+    if (d != across) outer.append(walk.shape[d], walk.strides[d]);
+  }
+
+  const bool transposes = whole.from_row && whole.from_row < whole.from_column;
+  const int64_t widest = transposes ? round_up(kTile / std::min(whole.rows, kTransposedSide), kLanes) : 4 * kTile;
+  const int64_t columns = std::min(whole.columns, widest);
+  const int64_t rows =
+      std::min(whole.rows, transposes ? round_up(ceil_div(kTile, columns), kLanes) : ceil_div(kTile, columns));
+  const int64_t row_tiles = ceil_div(whole.rows, rows), column_tiles = ceil_div(whole.columns, columns);
+  const PlaneCopier copy(x.dtype, y.dtype);
+
   return [=](const Frame& frame) {
-    parallel_for(x.size() * itemsize(x.dtype), 1 << 16, [&](int64_t begin, int64_t end) {
-      memmove(frame.data<char>(y) + begin, frame.data<char>(x) + begin, end - begin);
+    const int64_t grain = ceil_div(4 * kTile, rows * columns + 64);
+    parallel_for(outer.size() * row_tiles * column_tiles, grain, [&](int64_t begin, int64_t end) {
+      for (int64_t tile = begin; tile < end; ++tile) {
+        const int64_t column = tile % column_tiles * columns, row = tile / column_tiles % row_tiles * rows;
+        const auto at = outer.offsets(tile / column_tiles / row_tiles);
+        Plane plane = whole;
+        plane.rows = std::min(rows, whole.rows - row);
+        plane.columns = std::min(columns, whole.columns - column);
+        copy(frame.data<char>(x) + (at[0] + row * whole.from_row + column * whole.from_column) * itemsize(x.dtype),
+             frame.data<char>(y) + (at[1] + row * whole.to_row + column * whole.to_column) * itemsize(y.dtype), plane);
+      }
     });
   };
 }

@@ -61,11 +61,43 @@ PYCONV_INLINE Vec log(Vec x) {
   return x > 0 ? (x < INFINITY ? result : x) : x == 0 ? splat(-INFINITY) : splat(NAN);
 }
 
+// The quotient makes up for the rounding of 1 + x.
+PYCONV_INLINE Vec log1p(Vec x) {
+  const Vec sum = 1 + x, result = log(sum);
+  return sum == 1 ? x : abs(result) < 16 ? result + (x - (sum - 1)) / sum : result;
+}
+
+PYCONV_INLINE Vec expm1(Vec x) {
+  const Exponential e(min(splat(89), max(splat(-20), x)));
+  const Vec half = power_of_two(e.exponent - 1);  // the whole power may overflow where the result does not
+  return abs(x) < 0x1p-25f ? x : 2 * fma(half, e.fraction, half - 0.5f);
+}
+
 PYCONV_INLINE Vec tanh(Vec x) {
   const Exponential e(2 * min(splat(10), abs(x)));
-  const Vec scale = power_of_two(e.exponent), expm1 = fma(scale, e.fraction, scale - 1);
-  return copysign(expm1 / (expm1 + 2), x);
+  const Vec scale = power_of_two(e.exponent), growth = fma(scale, e.fraction, scale - 1);
+  return copysign(growth / (growth + 2), x);
 }
+
+constexpr float kLargestAngle = 4096;
+
+// sin(x + quarters * pi / 2) for x from 0 to kLargestAngle.
+PYCONV_INLINE Vec turned_sine(Vec x, int quarters) {
+  // pi / 2 in parts of 12 bits, whose products with the count of quarter turns are exact, and the rest.
+  constexpr float kHalfPi[] = {0x1.922p0f, -0x1.2aep-18f, -0x1.deap-31f, 0x1.184698p-44f};
+  const Vec rounder = splat(0x1.8p23f), shifted = fma(x, splat(0.636619772f), rounder), n = shifted - rounder;
+  for (const float part : kHalfPi) x = fma(n, splat(-part), x);
+  const Vec square = x * x;
+  const Vec sine = fma(x * square, polynomial(square, -1.f / 6, 1.f / 120, -1.f / 5040, 1.f / 362880), x);
+  const Vec cosine = polynomial(square, 1, -1.f / 2, 1.f / 24, -1.f / 720, 1.f / 40320, -1.f / 3628800);
+  const IVec quadrant = IVec(shifted) + quarters;
+  const Vec value = (quadrant & 1) != 0 ? cosine : sine;
+  return (quadrant & 2) != 0 ? -value : value;
+}
+
+// Both for angles up to kLargestAngle only.
+PYCONV_INLINE Vec sin(Vec x) { return Vec(IVec(turned_sine(abs(x), 0)) ^ (IVec(x) & INT32_MIN)); }
+PYCONV_INLINE Vec cos(Vec x) { return turned_sine(abs(x), 1); }
 
 // Minimax fits of erf(x) / x - 1 below 1, and of log(erfc(x)) from 1 to 4.
 PYCONV_INLINE Vec erf(Vec x) {

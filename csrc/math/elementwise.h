@@ -162,4 +162,10 @@ PYCONV_SHARED PYCONV_INLINE T apply(T a, T b, T c) {
 
 PYCONV_SHARED constexpr bool divides(Op op) { return op >= Op::floor_div && op <= Op::fmod; }
 
+// A few machine instructions, rather than dozens.
+constexpr bool is_cheap(Op op) {
+  return !divides(op) && op != Op::pow && op != Op::atan2 && (op < Op::exp || op > Op::erf) && op != Op::silu &&
+         op != Op::gelu;
+}
+
 }  // namespace pyconv::elementwise

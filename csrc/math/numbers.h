@@ -80,6 +80,12 @@ PYCONV_SHARED PYCONV_INLINE To convert(From value) {
   X(Float32, float)      \
   X(Float64, double)
 
+// Of the types that kernels compute in: int64_t, double and float.
+template <class T>
+constexpr DType kDTypeOf = std::is_integral_v<T> ? DType::Int64
+                           : sizeof(T) == 8      ? DType::Float64
+                                                 : DType::Float32;
+
 // Element `index` of memory whose dtype is known only at run time: one instance of a kernel then serves all dtypes.
 template <class T>
 PYCONV_SHARED T load_as(const void* data, DType dtype, int64_t index) {

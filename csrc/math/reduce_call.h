@@ -9,12 +9,13 @@ namespace pyconv {
 enum class ReduceOp { kSum, kProd, kMax, kMin, kArgMax, kArgMin };
 
 PYCONV_SHARED constexpr bool is_arithmetic(ReduceOp op) { return op <= ReduceOp::kProd; }
+PYCONV_SHARED constexpr bool is_max(ReduceOp op) { return op == ReduceOp::kMax || op == ReduceOp::kArgMax; }
 PYCONV_SHARED constexpr bool gives_index(ReduceOp op) { return op >= ReduceOp::kArgMax; }
 
-// Whether `later` displaces `first` as the extreme: a NaN beats all but an earlier NaN. Also for vectors.
+// Whether `later` displaces `first` as the extreme: a NaN beats all but an earlier NaN.
 template <class T>
-PYCONV_SHARED PYCONV_INLINE auto displaces(ReduceOp op, T first, T later) {
-  return (first == first) & ((op == ReduceOp::kMax || op == ReduceOp::kArgMax ? later <= first : later >= first) == 0);
+PYCONV_SHARED PYCONV_INLINE bool displaces(ReduceOp op, T first, T later) {
+  return (first == first) & !(is_max(op) ? later <= first : later >= first);
 }
 
 // Sums and products of integers wrap around.

@@ -48,6 +48,13 @@ struct Strided {
     for (int t = 0; t < Tensors; ++t) strides[rank - 1][t] = steps[t];
   }
 
+  // One of the tensors alone, whose dimensions may merge further.
+  Strided<1> of(int tensor) const {
+    Strided<1> alone;
+    for (int d = 0; d < rank; ++d) alone.append(shape[d], &strides[d][tensor]);
+    return alone;
+  }
+
   Strided without(int dimension) const {
     Strided rest;
     for (int d = 0; d < rank; ++d) {

@@ -1,0 +1,89 @@
+#include "cpu/map_loops.h"
+
+#include "cpu/simd_math.h"
+
+namespace pyconv::PYCONV_TARGET {
+namespace {
+
+using elementwise::Op;
+
+// The compiler vectorizes all of these that call no library function.
+template <Op op, class T>
+void plain_loop(const T* a, const T* b, const T* c, T* result, int count) {
+#pragma GCC ivdep
+  for (int i = 0; i < count; ++i) result[i] = elementwise::apply<op>(a[i], b[i], c[i]);
+}
+
+template <Vec (*function)(Vec)>
+void vector_loop(const float* a, const float*, const float*, float* result, int count) {
+  int i = 0;
+#pragma GCC unroll 2
+  for (; i + kLanes <= count; i += kLanes) store(result + i, function(load(a + i)));
+  if (i < count) store(result + i, function(load(a + i, count - i)), count - i);
+}
+
+// The vector forms hold for moderate angles only.
+template <Op op, Vec (*function)(Vec)>
+void angle_loop(const float* a, const float* b, const float* c, float* result, int count) {
+  int huge = 0;
+  for (int i = 0; i < count; ++i) huge |= std::fabs(a[i]) > kLargestAngle;
+  (huge ? plain_loop<op, float> : vector_loop<function>)(a, b, c, result, count);
+}
+
+template <class T>
+void uniform_power_loop(const T* a, const T* b, const T* c, T* result, int count) {
+  const T exponent = b[0];
+  if (exponent == 2) return plain_loop<Op::mul>(a, a, a, result, count);
+  if (exponent == T(0.5)) return plain_loop<Op::sqrt>(a, a, a, result, count);
+  if (exponent == T(-0.5)) return plain_loop<Op::rsqrt>(a, a, a, result, count);
+  if (exponent == -1) return plain_loop<Op::reciprocal>(a, a, a, result, count);
+  if (exponent == 1) return void(memmove(result, a, count * sizeof(T)));  // the slope of a square
+  if (exponent != 3) return plain_loop<Op::pow>(a, b, c, result, count);
+#pragma GCC ivdep
+  for (int i = 0; i < count; ++i) result[i] = a[i] * a[i] * a[i];
+}
+
+MapLoop<float> transcendental_loop(Op op) {
+  // clang-format off
+  switch (op) {
+    case Op::exp: return vector_loop<exp>;
+    case Op::expm1: return vector_loop<expm1>;
+    case Op::log: return vector_loop<log>;
+    case Op::log1p: return vector_loop<log1p>;
+    case Op::sin: return angle_loop<Op::sin, sin>;
+    case Op::cos: return angle_loop<Op::cos, cos>;
+    case Op::tanh: return vector_loop<tanh>;
+    case Op::erf: return vector_loop<erf>;
+    case Op::sigmoid: return vector_loop<sigmoid<Vec>>;
+    case Op::silu: return vector_loop<silu<Vec>>;
+    case Op::gelu: return vector_loop<gelu<Vec>>;
+    default: return nullptr;
+  }
+  // clang-format on
+}
+
+}  // namespace
+
+template <class T>
+MapLoop<T> map_loop(Op op, bool uniform_b) {
+  using namespace elementwise;
+  if constexpr (std::is_same_v<T, float>) {
+    if (const auto loop = transcendental_loop(op)) return loop;
+  }
+  if constexpr (std::is_floating_point_v<T>) {
+    if (op == Op::pow && uniform_b) return uniform_power_loop<T>;
+  }
+#define PYCONV_CASE(name, operands, types, ...)         \
+  if constexpr ((types & kTypeOf<T>) != 0) {            \
+    if (op == Op::name) return plain_loop<Op::name, T>; \
+  }
+  PYCONV_MAP_OPS(PYCONV_CASE)
+#undef PYCONV_CASE
+  return nullptr;
+}
+
+template MapLoop<float> map_loop<float>(Op, bool);
+template MapLoop<double> map_loop<double>(Op, bool);
+template MapLoop<int64_t> map_loop<int64_t>(Op, bool);
+
+}  // namespace pyconv::PYCONV_TARGET

@@ -1,0 +1,16 @@
+// The loop of each operation of `map` over one block.
+#pragma once
+
+#include "math/elementwise.h"
+
+namespace pyconv::PYCONV_TARGET {
+
+// `result` may be the very memory of an operand.
+template <class T>
+using MapLoop = void (*)(const T* a, const T* b, const T* c, T* result, int count);
+
+// For float, double and int64_t. `uniform_b` promises that all of `b` is one value.
+template <class T>
+MapLoop<T> map_loop(elementwise::Op op, bool uniform_b);
+
+}  // namespace pyconv::PYCONV_TARGET

@@ -1,0 +1,73 @@
+// Copies and converts two-dimensional pieces of tensors: the inner loop of `copy`, and how `map` and `reduce` read and
+// write whatever is not already a row of their own type.
+#pragma once
+
+#include "math/strided.h"
+
+namespace pyconv::PYCONV_TARGET {
+
+// Strides count elements.
+struct Plane {
+  int64_t rows, columns;
+  int64_t from_row, from_column;
+  int64_t to_row, to_column;
+};
+
+class PlaneCopier {
+ public:
+  PlaneCopier(DType from, DType to);
+
+  // The plane should fit the first-level cache, unless both sides run along its rows.
+  void operator()(const void* from, void* to, Plane plane) const;
+
+ private:
+  void (*copy_)(const void* from, void* to, const Plane& plane, DType from_type, DType to_type);
+  DType from_, to_;
+};
+
+// A strided tensor seen as one sequence of elements of the type `wide`, in the order of `walk`.
+class Sequence {
+ public:
+  Sequence(const Operand& operand, const Strided<1>& walk, DType wide);
+
+  // Whether every stretch lies in memory as it is.
+  bool plain() const { return native_ && walk_.rank == 1; }
+
+  // The sequence repeats after this many elements.
+  int64_t period() const;
+
+  // The tensor's own memory if the stretch lies there as it is, else null.
+  void* find(const Frame& frame, int64_t begin, int64_t count) const {
+    if (!native_) return nullptr;
+    if (walk_.rank == 1) return address(frame, begin);
+    const int64_t run = walk_.shape[walk_.rank - 1];
+    return begin % run + count <= run ? address(frame, walk_.offsets(begin)[0]) : nullptr;
+  }
+
+  void gather(const Frame& frame, int64_t begin, int64_t count, void* buffer) const;
+  void scatter(const Frame& frame, int64_t begin, int64_t count, const void* buffer) const;
+
+  template <class T>
+  const T* read(const Frame& frame, int64_t begin, int64_t count, T* buffer) const {
+    if (const void* found = find(frame, begin, count)) return static_cast<const T*>(found);
+    gather(frame, begin, count, buffer);
+    return buffer;
+  }
+
+ private:
+  char* address(const Frame& frame, int64_t offset) const {
+    return static_cast<char*>(frame.slots[slot_]) + offset_bytes_ + offset * stored_size_;
+  }
+
+  template <class Visit>
+  void for_each_plane(int64_t begin, int64_t count, const Visit& visit) const;
+
+  int slot_;
+  int64_t offset_bytes_;
+  int stored_size_, wide_size_;
+  bool native_;  // the innermost dimension is dense, and of the wide type
+  Strided<1> walk_;
+  PlaneCopier reader_, writer_;
+};
+
+}  // namespace pyconv::PYCONV_TARGET

@@ -1,0 +1,199 @@
+// Sees x as [outer][length][inner], reduced along the middle. With inner = 1 each result folds a row; otherwise the
+// lanes of a vector run down neighbouring columns. No lane adds more than 32 floats before its sum moves on in a
+// double. Limited by memory.
+#include "cpu/planes.h"
+#include "cpu/reduce_loops.h"
+#include "parallel.h"
+
+namespace pyconv::PYCONV_TARGET {
+namespace {
+
+using namespace reduce_loops;
+
+constexpr int kBlock = 4096;  // elements gathered at once
+constexpr int kWidth = 1024;  // results in hand at once
+constexpr int64_t kGrain = 32768;
+
+// How x and y are walked, whatever the type and the operation.
+struct Layout {
+  Strided<1> x, y;
+  int64_t length, inner = 1, outer;
+
+  explicit Layout(const ReduceCall& reduce) : y(reduce.kept.of(1)), length(reduce.reduced.size()) {
+    int64_t finest = INT64_MAX;
+    for (int d = 0; d < reduce.reduced.rank; ++d) {
+      if (reduce.reduced.strides[d][0]) finest = std::min(finest, reduce.reduced.strides[d][0]);
+    }
+    const Strided<2>& kept = reduce.kept;
+    int split = kept.rank;
+    while (split > 0 && kept.strides[split - 1][0] && kept.strides[split - 1][0] < finest) inner *= kept.shape[--split];
+    if (inner * length < 32) split = kept.rank, inner = 1;  // too little for vectors either way
+    outer = kept.size() / inner;
+    for (int d = 0; d < split; ++d) x.append(kept.shape[d], kept.strides[d]);
+    for (int d = 0; d < reduce.reduced.rank; ++d) x.append(reduce.reduced.shape[d], reduce.reduced.strides[d]);
+    for (int d = split; d < kept.rank; ++d) x.append(kept.shape[d], kept.strides[d]);
+  }
+};
+
+template <class T, ReduceOp op>
+class Reducer {
+  using Loop = Loops<T, op>;
+  using Wide = typename Loop::Wide;
+  using Index = typename Loop::Index;
+
+  struct Results {
+    Wide values[kWidth];
+    int64_t indices[kWidth];
+
+    PYCONV_INLINE Reduction<Wide> get(int i) const { return {values[i], gives_index(op) ? indices[i] : 0}; }
+    PYCONV_INLINE void set(int i, Reduction<Wide> result) {
+      values[i] = result.value;
+      if constexpr (gives_index(op)) indices[i] = result.index;
+    }
+    PYCONV_INLINE void append(int i, Reduction<Wide> later) {
+      Reduction<Wide> result = get(i);
+      result.append(op, later);
+      set(i, result);
+    }
+  };
+
+ public:
+  Reducer(Call& call, const ReduceCall& reduce, const Layout& layout)
+      : x_(reduce.x, layout.x, kDTypeOf<T>),
+        y_(reduce.y, layout.y, gives_index(op) ? DType::Int64 : kDTypeOf<Wide>),
+        length_(layout.length),
+        inner_(layout.inner),
+        outer_(layout.outer) {
+    width_ = inner_ > 1 ? std::min<int64_t>(inner_, kWidth) : std::clamp<int64_t>(kBlock / length_, 1, kWidth);
+    tiles_ = inner_ > 1 ? outer_ * ceil_div(inner_, width_) : ceil_div(outer_, width_);
+    threads_ = int(std::clamp<int64_t>(reduce.x.size() / kGrain, 1, call.threads));
+    parts_ = tiles_ < 4 * threads_ ? std::clamp<int64_t>(length_ / 8, 1, threads_) : 1;
+    call.scratch_bytes = parts_ > 1 ? parts_ * tiles_ * sizeof(Results) : 0;
+    call.keep_denormals = true;
+  }
+
+  void operator()(const Frame& frame) const {
+    auto* partial = static_cast<Results*>(frame.scratch);
+    parallel(threads_, [&](int thread, int threads) {
+      const Range tasks = share(parts_ * tiles_, thread, threads);
+      Results own;
+      for (int64_t task = tasks.begin; task < tasks.end; ++task) {
+        const Range outputs = tile(task % tiles_), along = share(length_, task / tiles_, parts_);
+        Results& results = parts_ > 1 ? partial[task] : own;
+        inner_ > 1 ? reduce_columns(frame, outputs, along, results) : reduce_rows(frame, outputs, along, results);
+        if (parts_ == 1) write(frame, outputs, results);
+      }
+    });
+    for (int64_t t = 0; t < tiles_ && parts_ > 1; ++t) {
+      const Range outputs = tile(t);
+      for (int64_t part = 1; part < parts_; ++part) {
+        for (int i = 0; i < outputs.end - outputs.begin; ++i) partial[t].append(i, partial[part * tiles_ + t].get(i));
+      }
+      write(frame, outputs, partial[t]);
+    }
+  }
+
+ private:
+  Range tile(int64_t index) const {
+    const int64_t row = inner_ > 1 ? inner_ : outer_, across = ceil_div(row, width_);
+    const int64_t start = index / across * row, column = index % across * width_;
+    return {start + column, start + std::min(row, column + width_)};
+  }
+
+  void write(const Frame& frame, Range outputs, const Results& results) const {
+    const void* from = gives_index(op) ? static_cast<const void*>(results.indices) : results.values;
+    y_.scatter(frame, outputs.begin, outputs.end - outputs.begin, from);
+  }
+
+  void reduce_rows(const Frame& frame, Range outputs, Range along, Results& results) const {
+    constexpr int kLongest = 4 * kDepth * Loop::kSize;
+    alignas(64) T buffer[kBlock];
+    const int count = int(outputs.end - outputs.begin);
+    if (length_ <= kLongest && parts_ == 1) {
+      const T* rows = x_.read(frame, outputs.begin * length_, count * length_, buffer);
+      for (int i = 0; i < count; ++i) results.set(i, Loop::row(rows + i * length_, length_));
+      return;
+    }
+    for (int i = 0; i < count; ++i) {
+      for (int64_t at = along.begin; at < along.end; at += kLongest) {
+        const int size = int(std::min<int64_t>(kLongest, along.end - at));
+        auto piece = Loop::row(x_.read(frame, (outputs.begin + i) * length_ + at, size, buffer), size);
+        piece.index += at;
+        at == along.begin ? results.set(i, piece) : results.append(i, piece);
+      }
+    }
+  }
+
+  void reduce_columns(const Frame& frame, Range outputs, Range along, Results& results) const {
+    alignas(64) T buffer[kBlock], values[kWidth];
+    alignas(64) Index indices[kWidth];
+    const int count = int(outputs.end - outputs.begin);
+    const int64_t corner = outputs.begin / inner_ * length_ * inner_ + outputs.begin % inner_;
+    // A few columns, such as an image's channels, fill the vectors with `side` rows side by side.
+    const int side = count == inner_ && count < 2 * kLanes && along.end - along.begin >= 8 * kLanes ? kLanes : 1;
+    // Wide rows are streams of their own, and the prefetcher follows only so many.
+    const int deepest = x_.plain()       ? (inner_ > 256 ? 8 : kDepth)
+                        : count < inner_ ? 1
+                                         : std::min(kDepth, kBlock / (side * count));
+    for (int64_t at = along.begin; at < along.end;) {
+      const int group = int(std::min<int64_t>(side, along.end - at)), width = group * count;
+      const int rows = int(std::min<int64_t>(deepest, (along.end - at) / group));
+      const T* top = x_.read(frame, corner + at * inner_, rows * width, buffer);
+      Loop::columns(top, group * inner_, rows, width, values, indices);
+      const auto piece = [&](int i) {
+        return Reduction<Wide>{values[i], gives_index(op) ? at + indices[i] * group : 0};
+      };
+      if (at == along.begin) {
+        for (int i = 0; i < width; ++i) results.set(i, piece(i));
+      } else {
+        for (int i = 0; i < width; ++i) results.append(i, piece(i));
+      }
+      at += rows * group;
+    }
+    for (int row = 1; row < side; ++row) {
+      for (int i = 0; i < count; ++i) {
+        Reduction<Wide> first = results.get(i), later = results.get(row * count + i);
+        later.index += row;
+        if (gives_index(op) && later.index < first.index) std::swap(first, later);
+        first.append(op, later);
+        results.set(i, first);
+      }
+    }
+  }
+
+  Sequence x_, y_;
+  int64_t length_, inner_, outer_;
+  int64_t width_, tiles_;  // a tile is `width_` neighbouring results
+  int64_t parts_;          // of the length, when there are too few tiles to go round
+  int threads_;
+};
+
+template <class T>
+Launch prepare_typed(Call& call, const ReduceCall& reduce) {
+  const Layout layout(reduce);
+  if (reduce.op == ReduceOp::kSum) return Reducer<T, ReduceOp::kSum>(call, reduce, layout);
+  if (reduce.op == ReduceOp::kMax) return Reducer<T, ReduceOp::kMax>(call, reduce, layout);
+  if (reduce.op == ReduceOp::kMin) return Reducer<T, ReduceOp::kMin>(call, reduce, layout);
+  if constexpr (std::is_same_v<T, float>) {
+    if (reduce.op == ReduceOp::kArgMax) return Reducer<T, ReduceOp::kArgMax>(call, reduce, layout);
+    if (reduce.op == ReduceOp::kArgMin) return Reducer<T, ReduceOp::kArgMin>(call, reduce, layout);
+  }
+  return {};
+}
+
+Launch prepare_reduce(Call& call) {
+  const ReduceCall reduce(call);
+  // float holds every value of 16 bits, and the sum of as many bytes as a loop takes.
+  const int size = itemsize(reduce.x.dtype);
+  if (reduce.x.dtype == DType::Float32 || size == 1 ||
+      (size == 2 && (reduce.op != ReduceOp::kSum || is_floating(reduce.x.dtype)))) {
+    return prepare_typed<float>(call, reduce);
+  }
+  return reduce.floating() ? prepare_typed<double>(call, reduce) : prepare_typed<int64_t>(call, reduce);
+}
+
+}  // namespace
+
+PYCONV_KERNEL(reduce, prepare_reduce);
+
+}  // namespace pyconv::PYCONV_TARGET
