@@ -1,0 +1,208 @@
+"""The three convolution passes against float64 PyTorch, on random and on chosen geometries."""
+
+from dataclasses import dataclass, replace
+from functools import cache
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from kernels.raw_plan import run_kernel
+
+ACTIVATIONS = {
+    "none": lambda y: y,
+    "relu": F.relu,
+    "relu6": F.relu6,
+    "leaky_relu": lambda y: F.leaky_relu(y, 0.2),
+    "tanh": torch.tanh,
+    "silu": F.silu,
+}
+
+
+@dataclass(frozen=True)
+class Layer:
+    batch: int
+    image: tuple
+    inputs: int
+    outputs: int
+    taps: tuple = (3, 3)
+    stride: tuple = (1, 1)
+    padding: tuple = (1, 1, 1, 1)  # top, bottom, left, right
+    dilation: tuple = (1, 1)
+    groups: int = 1
+    pool: str = "none"
+    activation: str = "none"
+    extras: bool = True  # scale, bias, residual, addend and dbias
+    threads: int = 2
+    dtype: str = "float32"
+
+    @property
+    def output(self):
+        padded = self.image[0] + sum(self.padding[:2]), self.image[1] + sum(self.padding[2:])
+        return [(n - (t - 1) * d - 1) // s + 1 for n, t, d, s in zip(padded, self.taps, self.dilation, self.stride)]
+
+    def run(self, target, kernel, inputs, outputs):
+        attributes = {name: getattr(self, name) for name in ("stride", "dilation", "output", "groups", "pool")}
+        attributes |= {"padding": self.padding[::2], "activation": self.activation, "slope": 0.2}
+        run_kernel(target, kernel, inputs, outputs, attributes, threads=self.threads)
+
+
+def random_layers(count):
+    rng = np.random.default_rng(0)
+
+    def pick(*choices, times=None):
+        drawn = [choices[i] for i in rng.integers(len(choices), size=times or 1)]
+        return tuple(drawn) if times else drawn[0]
+
+    while count:
+        groups, inputs, outputs = pick((1, 1, 6), (1, 3, 19), (1, 17, 2), (1, 16, 80), (3, 2, 5), (21, 1, 1), (4, 1, 2))
+        layer = Layer(
+            batch=pick(1, 2, 3),
+            image=pick(1, 2, 5, 8, 9, times=2),
+            inputs=groups * inputs,
+            outputs=groups * outputs,
+            taps=pick(1, 2, 3, 5, times=2),
+            stride=pick(1, 1, 2, 3, times=2),
+            padding=pick(0, 1, 2, 4, times=4),
+            dilation=pick(1, 1, 2, 3, times=2),
+            groups=groups,
+            pool=pick("none", "none", "max", "avg"),
+            activation=pick(*ACTIVATIONS),
+            extras=pick(True, False),
+            threads=pick(1, 2, 5),
+            dtype=pick(*["float32"] * 7, "float64"),
+        )
+        if min(layer.output) >= (1 if layer.pool == "none" else 2):
+            count -= 1
+            yield layer
+
+
+SMALL = list(random_layers(80))
+# Each crosses a block, band or chunk of the tuned CPU kernels.
+LARGE = [
+    Layer(2, (4, 4), 300, 270, stride=(2, 2), threads=3),
+    Layer(3, (37, 30), 3, 20, (7, 7), (2, 2), (3, 3, 3, 3), activation="relu", pool="max"),
+    Layer(9, (27, 29), 1, 64, (2, 2), padding=(0, 1, 0, 1), activation="relu", pool="max", threads=16),
+    Layer(2, (3, 1100), 2, 7, pool="avg", activation="tanh"),
+    Layer(2, (23, 25), 88, 88, groups=88, activation="relu6"),
+    Layer(2, (9, 9), 330, 330, stride=(2, 2), groups=330),
+    Layer(2, (9, 9), 320, 320, groups=80, extras=False),
+    Layer(5, (14, 14), 130, 40, (1, 1), (2, 2), (0, 0, 0, 0)),
+    Layer(5, (14, 14), 24, 37, (2, 2), padding=(0, 1, 0, 1), pool="max"),
+    Layer(3, (13, 13), 48, 16, padding=(0, 0, 0, 0), pool="max", extras=False, threads=5),
+    Layer(3, (14, 10), 17, 20, (5, 5), padding=(2, 2, 2, 2), pool="max"),
+    Layer(1, (40, 45), 16, 9, pool="max"),
+    Layer(2, (11, 11), 32, 8, stride=(2, 2), pool="max"),
+    Layer(4, (14, 14), 6, 16, (5, 5), padding=(0, 0, 0, 0), activation="tanh"),
+    Layer(4, (28, 28), 1, 6, (5, 5), padding=(2, 2, 2, 2), activation="tanh", extras=False),
+]
+
+
+def windows(y):
+    """(N, P, Q, K) as (N, P / 2, Q / 2, K, 4)."""
+    return y.unfold(1, 2, 2).unfold(2, 2, 2).flatten(-2)
+
+
+@cache
+def reference(layer):
+    """The inputs of all three passes and their exact results, by the kernels' names."""
+    rng = np.random.default_rng(1)
+    given = {}
+
+    def draw(name, *shape, scale=1.0):
+        given[name] = (scale * rng.standard_normal(shape)).astype(layer.dtype)
+        return torch.tensor(given[name], dtype=torch.float64, requires_grad=True)
+
+    depth = layer.inputs // layer.groups
+    x = draw("x", layer.batch, *layer.image, layer.inputs)
+    w = draw("w", *layer.taps, depth, layer.outputs, scale=2 / np.sqrt(depth * np.prod(layer.taps)))
+    padded = F.pad(x.permute(0, 3, 1, 2), layer.padding[2:] + layer.padding[:2])
+    conv = F.conv2d(padded, w.permute(3, 2, 0, 1), None, layer.stride, 0, layer.dilation, layer.groups)
+    y = conv = conv.permute(0, 2, 3, 1)
+    if layer.extras:
+        y = y * draw("scale", layer.outputs) + draw("bias", layer.outputs) + draw("residual", *y.shape)
+    y = ACTIVATIONS[layer.activation](y)
+    exact = {}
+    if layer.pool == "max":
+        exact["windows"] = windows(y)
+        y = windows(y).amax(-1)
+        given["winners"] = rng.integers(4, size=y.shape, dtype=np.uint8)
+        conv = windows(conv).gather(-1, torch.tensor(given["winners"]).long()[..., None])[..., 0]
+    elif layer.pool == "avg":
+        y, conv = windows(y).mean(-1), windows(conv).mean(-1)
+    dy = draw("dy", *y.shape).relu()  # zeros, as behind a ReLU
+    given["dy"] = dy.detach().numpy().astype(layer.dtype)
+    dx, dw = torch.autograd.grad(conv, (x, w), dy)
+    if layer.extras:
+        dx = dx + draw("addend", *x.shape)
+        exact["dbias"] = dy.sum((0, 1, 2))
+    exact |= {"y": y, "dx": dx, "dw": dw}
+    return given, {name: value.detach().numpy() for name, value in exact.items()}
+
+
+def run_passes(target, layer, given):
+    exact = reference(layer)[1]
+    got = {name: np.full(exact[name].shape, np.nan, layer.dtype) for name in exact.keys() - {"windows"}}
+    if layer.pool == "max":
+        got["winners"] = np.full(exact["y"].shape, 9, np.uint8)
+    for kernel, inputs, outputs in (
+        ("conv_forward", "x w scale bias residual", "y winners"),
+        ("conv_input_grad", "dy winners w addend", "dx"),
+        ("conv_weight_grad", "x dy winners", "dw dbias"),
+    ):
+        layer.run(target, kernel, {n: given.get(n) for n in inputs.split()}, {n: got.get(n) for n in outputs.split()})
+    return got
+
+
+def check(target, layer):
+    given, exact = reference(layer)
+    got = run_passes(target, layer, given)
+    if layer.pool == "max":
+        got["chosen"] = np.take_along_axis(exact["windows"], got.pop("winners")[..., None], -1)[..., 0]
+    tolerance = 1e-5 if layer.dtype == "float32" else 1e-13
+    if target == "cuda" and layer.dtype == "float32":
+        tolerance = 1e-3  # the promise of TF32
+    for name, value in got.items():
+        expected = exact.get(name, exact["y"])
+        assert np.linalg.norm(value - expected) <= tolerance * np.linalg.norm(expected), f"{name} of {layer}"
+
+
+def test_random_geometries(target):
+    for layer in SMALL:
+        check(target, layer)
+
+
+def test_large_layers(target):
+    if target == "cuda":
+        pytest.skip("these shapes are aimed at the CPU's blocking")
+    for layer in LARGE:
+        check(target, layer)
+
+
+@pytest.mark.parametrize(
+    "layer", [Layer(3, (6, 6), 16, 5), Layer(3, (6, 6), 19, 19, groups=19), Layer(3, (6, 8), 1, 6)]
+)
+@pytest.mark.parametrize("pool", ["none", "max"])
+def test_nan_shows_and_stays_in_its_sample(target, layer, pool):
+    layer = replace(layer, pool=pool, activation="relu")
+    given = {name: array.copy() for name, array in reference(layer)[0].items()}
+    given["x"][1, 0, 0, 0] = given["dy"][1, -1, -1, -1] = np.nan
+    got = run_passes(target, layer, given)
+    for name in ("y", "dx"):
+        assert np.isnan(got[name]).any((1, 2, 3)).tolist() == [False, True, False]
+    assert np.isnan(got["dw"]).any() and np.isnan(got["dbias"][-1])
+
+
+def test_first_of_equal_maxima_wins(target):
+    layer = Layer(1, (2, 4), 1, 1, (1, 1), padding=(0, 0, 0, 0), pool="max")
+    x = np.array([[3, 3, 1, 5], [3, 3, 5, 5]], np.float32).reshape(1, 2, 4, 1)
+    y, winners = np.empty((1, 1, 2, 1), np.float32), np.empty((1, 1, 2, 1), np.uint8)
+    layer.run(target, "conv_forward", {"x": x, "w": np.ones((1, 1, 1, 1), np.float32)}, {"y": y, "winners": winners})
+    assert y.ravel().tolist() == [3, 5] and winners.ravel().tolist() == [0, 1]
+
+
+def test_mismatched_shapes_are_refused(target):
+    layer = Layer(1, (4, 4), 2, 3)
+    given = reference(layer)[0]
+    with pytest.raises(ValueError, match="does not match the geometry"):
+        layer.run(target, "conv_forward", {"x": given["x"], "w": given["w"]}, {"y": np.empty((1, 4, 3, 3), np.float32)})
