@@ -1,0 +1,6 @@
+"""Rewrites of a step's graph. Each keeps the values, and gives kernels more to do for each pass over memory."""
+
+from pyconv.engine import planner
+from pyconv.fusion.pointwise import fuse_pointwise
+
+planner.passes[:] = [fuse_pointwise]

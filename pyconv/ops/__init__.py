@@ -1,0 +1,1 @@
+"""Each operation once: its argument checks, shape rule, gradient and kernels."""

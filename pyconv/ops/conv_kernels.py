@@ -1,0 +1,71 @@
+"""Which kernels run a pass of a convolution: a fixed rule for each type of device, so that runs repeat."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from pyconv import dtypes
+from pyconv.engine.lowering import Array, Builder
+from pyconv.engine.settings import settings
+
+Pair = tuple[int, int]
+WEIGHT_ORDER = (2, 3, 1, 0)  # (K,C,R,S) is stored as (R,S,C,K)
+
+
+class Geometry(NamedTuple):
+    input: Pair
+    output: Pair  # before any pool
+    kernel: Pair
+    stride: Pair
+    padding: Pair  # top, left
+    dilation: Pair
+    groups: int
+
+
+class ConvPass(NamedTuple):
+    """A pass with its tensors as the `conv_*` kernels take them."""
+
+    name: str  # forward, input_grad or weight_grad
+    geometry: Geometry
+    reads: dict[str, Array]
+    writes: dict[str, Array]
+    attributes: dict[str, Any]
+
+    @property
+    def dimensions(self) -> tuple[int, int, int]:
+        """N, C and K."""
+        tensors = self.reads | self.writes
+        x, y = tensors.get("x") or tensors["dx"], tensors.get("y") or tensors["dy"]
+        return x.shape[0], x.shape[3], y.shape[3]
+
+    @property
+    def dtype(self) -> dtypes.dtype:
+        return next(iter(self.writes.values())).dtype
+
+
+def direct(b: Builder, call: ConvPass) -> None:
+    b.emit(f"conv_{call.name}", call.reads, call.writes, call.attributes)
+
+
+# By device type: emits a pass with the best algorithm, or with `settings.conv_algorithm` where that one applies.
+rules: dict[str, Callable[[Builder, ConvPass], None]] = {}
+
+
+def emit(
+    b: Builder,
+    name: str,
+    geometry: Geometry,
+    reads: Mapping[str, Array | None],
+    writes: Mapping[str, Array | None],
+    attributes: Mapping[str, Any],
+) -> None:
+    """Emit one pass. The weight `w` comes as the user's (K,C,R,S), and all else as the kernels take it."""
+    sources = {key: array for key, array in reads.items() if array}
+    if "w" in sources:
+        kind = dtypes.arithmetic(sources["w"].dtype)
+        sources["w"] = b.cached("rsck", sources["w"], lambda b, w: b.dense(w.permute(WEIGHT_ORDER), dtype=kind))
+    shape = {key: list(getattr(geometry, key)) for key in ("stride", "padding", "dilation", "output")}
+    all_attributes = {**attributes, **shape, "groups": geometry.groups, "tf32": int(settings.tf32)}
+    call = ConvPass(name, geometry, sources, {key: array for key, array in writes.items() if array}, all_attributes)
+    rules.get(b.device.type, direct)(b, call)

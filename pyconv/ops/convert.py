@@ -1,0 +1,203 @@
+"""Tensors from Python and NumPy data, back again, and between types and devices."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pyconv import devices, dtypes
+from pyconv.devices import CPU, DeviceLike
+from pyconv.engine import layout, recorder
+from pyconv.engine.lowering import Array, Builder
+from pyconv.engine.op import Meta, Op, checked
+from pyconv.engine.value import from_host
+from pyconv.ops.base import Node, TensorBase, follow_base, handle, link, tracks, wrap
+from pyconv.ops.elementwise import cast
+from pyconv.ops.storage import Cell
+from pyconv.ops.views import detach
+from pyconv.ops.writes import clone
+
+if TYPE_CHECKING:
+    from pyconv._tensor import Tensor
+
+
+class memory_format(enum.Enum):
+    """Accepted wherever PyTorch takes one. The engine chooses the layout itself, so it changes no result."""
+
+    contiguous_format = enum.auto()
+    channels_last = enum.auto()
+    preserve_format = enum.auto()
+
+
+class Transfer(Op):
+    """In the autograd graph only: a move between devices."""
+
+    def gradient(self, call: Node, grad: Tensor) -> Sequence[Tensor]:
+        return (to(grad, call.metas[0].device),)
+
+
+class RowMajor(Op):
+    def infer(self, x: Meta) -> Meta:
+        return x
+
+    def lower(self, b: Builder, x: Array) -> Array:
+        return b.dense(x)
+
+
+def tensor(
+    data: Any,
+    dtype: dtypes.dtype | None = None,
+    device: DeviceLike | None = None,
+    requires_grad: bool = False,
+    pin_memory: bool = False,
+) -> Tensor:
+    """A new tensor with a copy of `data`: a number, nested sequences, a NumPy array or a tensor."""
+    if isinstance(data, TensorBase._concrete):
+        return to(detach(data), device=device, dtype=dtype, copy=True).requires_grad_(requires_grad)
+    array = np.asarray(data if isinstance(data, np.ndarray) else _without_tensors(data))
+    if array.dtype.kind not in "biuf":
+        raise TypeError(f"tensor: expected numbers in sequences of equal length, got elements of type {array.dtype}")
+    if dtype is None and array.dtype == np.float64 and not _holds_doubles(data):
+        dtype = dtypes.float32
+    wanted = dtype or dtypes.of_numpy(array.dtype.newbyteorder("="))
+    staged = dtypes.float32 if wanted is dtypes.bfloat16 else wanted
+    converted = array.astype(staged.storage, copy=False)
+    result = wrap(from_host(converted, staged, devices.resolve(device), copy=converted is array))
+    return cast(result, wanted).requires_grad_(requires_grad)
+
+
+def _without_tensors(data: Any) -> Any:
+    if isinstance(data, TensorBase._concrete):
+        return _numbers(data).copy()
+    if isinstance(data, (list, tuple)) and not set(map(type, data)) <= {float, int, bool}:
+        return [_without_tensors(item) for item in data]
+    return data
+
+
+def _holds_doubles(data: Any) -> bool:
+    """Python's floats become float32, but NumPy's and a tensor's keep their type."""
+    if isinstance(data, (list, tuple)):
+        return not set(map(type, data)) <= {float, int, bool} and any(map(_holds_doubles, data))
+    return hasattr(data, "__array__") and _without_tensors(data).__array__().dtype == np.float64
+
+
+def as_tensor(data: Any, dtype: dtypes.dtype | None = None, device: DeviceLike | None = None) -> Tensor:
+    """`data` as a tensor, sharing its memory where the type and the device allow."""
+    if isinstance(data, np.ndarray) and (dtype is None or data.dtype == dtype.storage) and data.dtype.isnative:
+        data = from_numpy(data)
+    if isinstance(data, TensorBase._concrete):
+        return to(data, device=device, dtype=dtype)
+    return tensor(data, dtype, device)
+
+
+def from_numpy(array: NDArray[Any]) -> Tensor:
+    """A tensor that shares the array's memory: a write to either shows in both."""
+    if not isinstance(array, np.ndarray):
+        raise TypeError(f"from_numpy: expected a NumPy array, got {type(array).__name__}")
+    cell = Cell(None)
+    cell.share(np.asarray(array))
+    return handle(cell, checked(Meta(array.shape, dtypes.of_numpy(array.dtype), CPU)))
+
+
+def from_dlpack(source: Any) -> Tensor:
+    """A tensor that shares the CPU memory of another library's array."""
+    return from_numpy(np.from_dlpack(source))
+
+
+def numpy(self: Tensor, *, force: bool = False) -> NDArray[Any]:
+    """An array that shares this CPU tensor's memory. `force` first detaches it and moves it to the CPU."""
+    if force:
+        self = to(detach(self), CPU)
+    if tracks(self):
+        raise RuntimeError("can't call numpy() on a tensor that requires grad; use tensor.detach().numpy()")
+    if self.device is not CPU:
+        raise TypeError(f"can't convert a {self.device} tensor to NumPy; use tensor.cpu() to copy it to the host first")
+    if self.dtype is dtypes.bfloat16:
+        raise TypeError("NumPy has no bfloat16; use tensor.float().numpy()")
+    with recorder.lock:
+        _expose(self._cell)
+        return self._read().view()
+
+
+def _expose(cell: Cell) -> None:
+    if cell.value is None:
+        return
+    if cell.value.buffer is None or cell.value.trace is recorder.traces.get(CPU):
+        recorder.flush(CPU)  # pending work that reads the value must not see what NumPy writes
+        recorder.stored(cell.value)
+    if not cell.holds_value_alone() or not layout.is_dense(cell.value.meta.shape, cell.value.strides):
+        source = cell.value
+        (cell.value,) = recorder.record(RowMajor(), (source,), (), CPU)
+        recorder.flush(CPU)
+    cell.share(cell.value.host())
+
+
+def _numbers(x: Tensor) -> NDArray[Any]:
+    array = x._read()
+    return (array.astype(np.uint32) << np.uint32(16)).view(np.float32) if x.dtype is dtypes.bfloat16 else array
+
+
+def item(self: Tensor) -> Any:
+    """The one element, as a Python number."""
+    if self._meta.shape and self.shape.numel() != 1:
+        raise RuntimeError(f"a tensor with {self.shape.numel()} elements can't be converted to a number")
+    return _numbers(self).item()
+
+
+def tolist(self: Tensor) -> Any:
+    """The elements, as nested lists of Python numbers."""
+    return _numbers(self).tolist()
+
+
+def to_text(self: Tensor) -> str:
+    array = _numbers(self)
+    notes = [f"device='{self.device}'"] if self.device is not CPU else []
+    if array.size == 0 and array.ndim > 1:
+        notes.append(f"size={array.shape}")
+    if self.dtype not in (dtypes.float32, dtypes.int64, dtypes.bool):
+        notes.append(f"dtype={self.dtype}")
+    follow_base(self)
+    if self._requires_grad:
+        notes.append(f"grad_fn={self._node}" if self._node else "requires_grad=True")
+    whole = not self.dtype.is_floating_point or bool(np.all(array == np.rint(array)))
+    mode: Any = "maxprec" if whole else "fixed"
+    body = np.array2string(array, precision=4, separator=", ", prefix="tensor(", floatmode=mode)
+    return f"tensor({', '.join([body, *notes])})"
+
+
+def parse_to(*args: Any, **named: Any) -> tuple[DeviceLike | None, dtypes.dtype | None]:
+    """The device and the type in the arguments of `to`."""
+    unknown = named.keys() - {"device", "dtype", "other", "non_blocking", "memory_format"}
+    if unknown:
+        raise TypeError(f"to() got an unexpected keyword argument {unknown.pop()!r}")
+    place, dtype = named.get("device"), named.get("dtype")
+    for arg in (*args, named.get("other")):
+        if isinstance(arg, TensorBase):
+            place, dtype = arg.device, arg.dtype
+        elif isinstance(arg, dtypes.dtype):
+            dtype = arg
+        elif isinstance(arg, (devices.device, str)) or type(arg) is int:
+            place = arg
+        elif arg is not None and not isinstance(arg, bool):
+            raise TypeError(f"to() expected a device, a dtype or a tensor, got {arg!r}")
+    if dtype is not None and not isinstance(dtype, dtypes.dtype):
+        raise TypeError(f"to() expected a pyconv dtype, got {dtype!r}")
+    return place, dtype
+
+
+def to(self: Tensor, *args: Any, copy: bool = False, **named: Any) -> Tensor:
+    """This tensor on another device, in another type, or both. It is returned as it is if nothing changes."""
+    place, dtype = parse_to(*args, **named)
+    target = self._meta.device if place is None else devices.resolve(place)
+    result = self
+    if target is not self._meta.device:
+        # A download is already a copy.
+        result = wrap(from_host(self._read(), self.dtype, target, copy=False))
+        if tracks(self):
+            link(Node(Transfer(), (self,), (), [result._meta]), (result,))
+    result = cast(result, dtype or self._meta.dtype)
+    return clone(self) if copy and result is self else result
