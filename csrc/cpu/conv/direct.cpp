@@ -1,0 +1,348 @@
+// Direct convolution: the forward pass and the input gradient, for any geometry.
+//
+// Both passes compute each pixel of a target map from a few pixels of a source map, so they are one product whose rows
+// are target pixels and whose depth is taps times channels. The source is read in place. Pixels that use the same taps
+// form a class, and a tile takes its rows from one class, so neither padding nor the gaps of a strided gradient are
+// ever multiplied. Each thread packs a block of the filter that fits its L2 cache, and sweeps bands of the map with it.
+// A band to be pooled lives only in the cache. The limit is the rate of multiply-adds, or memory for depthwise layers.
+#include <numeric>
+#include <vector>
+
+#include "cpu/conv/panels.h"
+#include "cpu/conv/sparse.h"
+#include "cpu/epilogue.h"
+#include "cpu/tasks.h"
+
+namespace pyconv::PYCONV_TARGET {
+namespace {
+
+constexpr int64_t kBlockFloats = 96 << 10;  // of packed filter
+constexpr int64_t kBandFloats = 48 << 10;   // of source and target
+constexpr int64_t kRowBatch = 96;           // rows that visit all panels of a block together
+constexpr int64_t kMaxDepth = 1 << 17;      // a longer sum in float32 would break the promise of 1e-5
+
+// Target coordinates that use the same taps, at the same distances.
+struct TapClass {
+  int64_t first_tap, taps, first_distance;
+  std::vector<int64_t> members;
+};
+
+// Tap t of target o reads the source at (o * multiplier + t * dilation - padding) / divisor, if that is whole.
+struct Axis {
+  int64_t source, target, taps, multiplier, divisor;
+  int64_t tap_step, distance_step;  // between the taps of a class
+  std::vector<TapClass> classes;
+  std::vector<int32_t> class_of;
+
+  Axis(int64_t source, int64_t target, int64_t used, int64_t taps, const ConvAxis& conv, bool gradient)
+      : source(source),
+        target(target),
+        taps(taps),
+        multiplier(gradient ? 1 : conv.stride),
+        divisor(gradient ? conv.stride : 1),
+        tap_step(divisor / std::gcd(divisor, conv.dilation)),
+        distance_step(conv.dilation / std::gcd(divisor, conv.dilation)) {
+    const int64_t padding = gradient ? (taps - 1) * conv.dilation - conv.padding : conv.padding;
+    for (int64_t o = 0; o < used; ++o) {
+      int64_t first = 0, count = 0, distance = 0;
+      for (int64_t t = taps - 1; t >= 0; --t) {
+        const int64_t at = o * multiplier + t * conv.dilation - padding;
+        if (at >= 0 && at % divisor == 0 && at / divisor < source)
+          first = t, ++count, distance = at / divisor - base(o);
+      }
+      size_t i = 0;
+      while (i < classes.size() &&
+             (classes[i].first_tap != first || classes[i].taps != count || classes[i].first_distance != distance))
+        ++i;
+      if (i == classes.size()) classes.push_back({first, count, distance, {}});
+      classes[i].members.push_back(o);
+      class_of.push_back(i);
+    }
+  }
+
+  int64_t base(int64_t o) const { return divisor == 1 ? o * multiplier : uint32_t(o) / uint32_t(divisor); }
+};
+
+// Panels that are packed together.
+struct Block {
+  int64_t begin, end;
+};
+
+// One run's tensors.
+struct Data {
+  const float *source, *filter, *scale, *bias, *addend;
+  float* target;
+  uint8_t* winners;
+};
+
+// One thread's part of the scratch.
+struct Workspace {
+  Run* runs;
+  float *packed, *band;
+};
+
+class Direct {
+ public:
+  Direct(const ConvShape& shape, bool gradient, const Activation& activation, int threads)
+      : shape_(shape),
+        gradient_(gradient),
+        epilogue_(activation),
+        pool_(gradient ? FusedPool::None : shape.pool),
+        rows_per_line_(pool_ == FusedPool::None ? 1 : 2),
+        rows_(axis(shape.H, shape.P, shape.R, shape.rows)),
+        columns_(axis(shape.W, shape.Q, shape.S, shape.columns)),
+        source_channels_(gradient ? shape.K : shape.C),
+        target_channels_(gradient ? shape.C : shape.K),
+        reads_(source_channels_ / shape.groups),
+        depth_(shape.R * shape.S * reads_),
+        image_lines_(rows_.target / rows_per_line_),
+        threads_(threads) {
+    split_work();
+    packed_floats_ = 0;
+    for (const Block& block : blocks_) {
+      int64_t floats = 0;
+      for (int64_t i = block.begin; i < block.end; ++i) floats += depth_ * panels_[i].width();
+      packed_floats_ = std::max(packed_floats_, whole_lines(floats));
+    }
+    // A band may step over the odd last row of each image in it.
+    const int64_t band_rows = 2 * band_lines_ + ceil_div(band_lines_, image_lines_);
+    band_floats_ = pool_ == FusedPool::None ? 0 : whole_lines(band_rows * columns_.target * target_channels_);
+    run_floats_ = whole_lines(shape.R * shape.S * sizeof(Run) / sizeof(float));
+  }
+
+  int64_t scratch_floats() const { return threads_ * thread_floats(); }
+
+  void run(const Data& data, float* scratch) const {
+    Tasks tasks(blocks_.size() * parts_, threads_);
+    parallel(tasks.threads(), [&](int thread, int) {
+      const Workspace space = workspace(scratch, thread);
+      for (int64_t task, packed = -1; tasks.take(thread, task);) {
+        const int64_t block = task / parts_, part = task % parts_, lines = shape_.N * image_lines_;
+        if (std::exchange(packed, block) != block) pack(data.filter, blocks_[block], space.packed);
+        const int64_t first = split_at(lines, part, parts_), count = split_at(lines, part + 1, parts_) - first;
+        const int64_t bands = ceil_div(count, band_lines_);
+        for (int64_t band = 0; band < bands; ++band)
+          run_band(data, space, blocks_[block], first + split_at(count, band, bands),
+                   first + split_at(count, band + 1, bands));
+      }
+    });
+  }
+
+ private:
+  Axis axis(int64_t input, int64_t output, int64_t taps, const ConvAxis& conv) const {
+    if (gradient_) return Axis(output, input, input, taps, conv, true);
+    return Axis(input, output, output - output % rows_per_line_, taps, conv, false);
+  }
+
+  int64_t thread_floats() const { return run_floats_ + packed_floats_ + band_floats_; }
+
+  Workspace workspace(float* scratch, int thread) const {
+    float* own = scratch + thread * thread_floats();
+    float* packed = own + run_floats_;
+    return {reinterpret_cast<Run*>(own), packed, packed + packed_floats_};
+  }
+
+  // A task is one block of the filter on one part of the lines, where a line is a row of the stored map.
+  void split_work() {
+    const int64_t lines = shape_.N * image_lines_, line_pixels = rows_per_line_ * columns_.target;
+    const int64_t pixels = lines * line_pixels;
+    const bool deep = depth_ * kPanel > 3 * kBlockFloats / 2;
+    panels_ = split_panels(shape_, reads_, target_channels_ / shape_.groups, deep ? 2 : kTileVectors);
+
+    // With few pixels, packing counts, so the threads should share out the filter and not the map.
+    const bool few_pixels = pixels < 512 * threads_;
+    const int64_t panels = panels_.size();
+    int64_t blocks = ceil_div(panels, std::max<int64_t>(1, kBlockFloats / (depth_ * panels_[0].width())));
+    if (few_pixels && depth_ * target_channels_ > kBlockFloats / 8)
+      blocks = std::min(panels, ceil_div(blocks, threads_) * threads_);
+    for (int64_t i = 0; i < blocks; ++i)
+      blocks_.push_back({split_at(panels, i, blocks), split_at(panels, i + 1, blocks)});
+
+    const int64_t pixel_floats = source_channels_ * rows_.multiplier * columns_.multiplier + target_channels_ / blocks;
+    const int64_t least_pixels = depth_ < 128 ? 96 : 384;  // so that the classes at the border fill their tiles
+    band_lines_ = std::min(lines, ceil_div(std::max(least_pixels, kBandFloats / pixel_floats), line_pixels));
+
+    if (!few_pixels) {
+      const int64_t wanted =
+          std::max(ceil_div(4 * threads_, blocks), std::min<int64_t>(lines / band_lines_, 16 * threads_));
+      parts_ = std::min(lines, ceil_div(wanted, threads_) * threads_);
+      return;
+    }
+    constexpr int64_t kPackingPixels = 16;  // packing takes as long as this many pixels
+    const auto cost = [&](int64_t parts) {
+      return ceil_div(blocks * parts, threads_) * (ceil_div(lines, parts) * line_pixels + kPackingPixels);
+    };
+    parts_ = 1;
+    for (int64_t parts = 2; parts <= std::min<int64_t>(lines, threads_); ++parts)
+      if (cost(parts) < cost(parts_)) parts_ = parts;
+  }
+
+  // Each panel becomes (taps, channels read, panel). The gradient's filter is transposed and turned half a circle.
+  void pack(const float* filter, const Block& block, float* packed) const {
+    const int64_t taps = shape_.R * shape_.S, K = shape_.K, group_inputs = shape_.group_inputs();
+    for (int64_t i = block.begin; i < block.end; ++i) {
+      const Panel& panel = panels_[i];
+      if (!gradient_) {
+        pack_panel(filter + panel.column, K, 1, depth_, panel.columns, packed);
+      } else {
+        const float* first = filter + panel.column % group_inputs * K + panel.channel;
+        for (int64_t tap = 0; tap < taps; ++tap)
+          pack_panel(first + (taps - 1 - tap) * group_inputs * K, 1, is_depthwise(shape_) ? 1 : K, reads_,
+                     panel.columns, packed + tap * reads_ * panel.width());
+      }
+      packed += depth_ * panel.width();
+    }
+  }
+
+  // Lists the taps of a class. A row of taps is one run where it has a single step in both operands.
+  void list_runs(const TapClass& row, const TapClass& column, Run* runs, Tile& tile) const {
+    const bool adjacent = reads_ == source_channels_ && columns_.distance_step == 1;
+    const bool merged = columns_.tap_step == 1 && (reads_ == 1 || adjacent) && column.taps;
+    tile.a_step = reads_ == 1 ? columns_.distance_step * source_channels_ : 1;
+    tile.length = merged ? column.taps * reads_ : reads_;
+    tile.runs = runs;
+    for (int64_t r = 0; r < row.taps; ++r) {
+      for (int64_t s = 0; s < (merged ? 1 : column.taps); ++s) {
+        const int64_t down = row.first_distance + r * rows_.distance_step;
+        const int64_t across = column.first_distance + s * columns_.distance_step;
+        const int64_t tap = (row.first_tap + r * rows_.tap_step) * shape_.S + column.first_tap + s * columns_.tap_step;
+        *runs++ = {(down * columns_.source + across) * source_channels_, tap * reads_};
+      }
+    }
+    tile.run_count = runs - tile.runs;
+  }
+
+  int64_t line_offset(int64_t line) const {
+    const int64_t row = line / image_lines_ * rows_.target + line % image_lines_ * rows_per_line_;
+    return row * columns_.target * target_channels_;
+  }
+
+  void run_band(const Data& data, const Workspace& space, const Block& block, int64_t begin, int64_t end) const {
+    const int64_t origin = line_offset(begin), pitch = columns_.target * target_channels_;
+    float* const band = pool_ == FusedPool::None ? data.target + origin : space.band;
+    int64_t a_rows[kRowBatch], c_rows[kRowBatch], count = 0;
+    Tile tile;
+    tile.a_rows = a_rows, tile.c_rows = c_rows;
+    epilogue_.set_clamp(tile);
+
+    const auto flush = [&] {
+      tile.b = space.packed;
+      for (int64_t i = block.begin; i < block.end; ++i) {
+        const Panel& panel = panels_[i];
+        tile.a = data.source + panel.channel, tile.c = band + panel.column;
+        tile.columns = panel.columns, tile.b_step = panel.width();
+        if (data.scale) tile.scale = data.scale + panel.column;
+        if (data.bias) tile.bias = data.bias + panel.column;
+        if (data.addend) tile.addend = data.addend + origin + panel.column;
+        multiply_rows(tile, count, is_depthwise(shape_));
+        tile.b += depth_ * panel.width();
+      }
+      count = 0;
+    };
+
+    const int64_t first_image = begin / image_lines_, last_image = (end - 1) / image_lines_;
+    const int64_t first_row = begin % image_lines_ * rows_per_line_;
+    const int64_t end_row = ((end - 1) % image_lines_ + 1) * rows_per_line_;
+    const int64_t source_channels = source_channels_, target_channels = target_channels_;
+    for (const TapClass& row_class : rows_.classes) {
+      const std::vector<int64_t>& members = row_class.members;
+      const auto from = std::lower_bound(members.begin(), members.end(), first_row);
+      const auto to = std::lower_bound(members.begin(), members.end(), end_row);
+      if (first_image == last_image && from == to) continue;
+      for (const TapClass& column_class : columns_.classes) {
+        list_runs(row_class, column_class, space.runs, tile);
+        for (int64_t n = first_image; n <= last_image; ++n) {
+          for (auto row = n == first_image ? from : members.begin(); row != (n == last_image ? to : members.end());
+               ++row) {
+            const int64_t source = (n * rows_.source + rows_.base(*row)) * columns_.source * source_channels;
+            const int64_t target = (n * rows_.target + *row) * pitch - origin;
+            for (const int64_t column : column_class.members) {
+              a_rows[count] = source + columns_.base(column) * source_channels;
+              c_rows[count] = target + column * target_channels;
+              if (++count == kRowBatch) flush();
+            }
+          }
+        }
+        if (count) flush();
+      }
+    }
+    finish_band(data, band, block, begin, end);
+  }
+
+  // What the tiles cannot do in registers: a smooth activation, and the pool.
+  void finish_band(const Data& data, float* band, const Block& block, int64_t begin, int64_t end) const {
+    const int64_t first = panels_[block.begin].column, channels = panels_[block.end - 1].end() - first;
+    const int64_t K = target_channels_, Q = columns_.target;
+    if (pool_ == FusedPool::None) return epilogue_.activate(band + first, (end - begin) * Q, channels, K);
+    for (int64_t line = begin; line < end; ++line) {
+      float* pair = band + line_offset(line) - line_offset(begin) + first;
+      const int64_t at = line * (Q / 2) * K + first;
+      for (int64_t row = 0; row < 2; ++row) epilogue_.activate(pair + row * Q * K, Q / 2 * 2, channels, K);
+      pool_rows(pool_, pair, Q, channels, K, data.target + at, data.winners ? data.winners + at : nullptr);
+    }
+  }
+
+  ConvShape shape_;
+  bool gradient_;
+  Epilogue epilogue_;
+  FusedPool pool_;
+  int64_t rows_per_line_;
+  Axis rows_, columns_;
+  int64_t source_channels_, target_channels_;
+  int64_t reads_;  // source channels that one target channel sees
+  int64_t depth_, image_lines_;
+  int threads_;
+  std::vector<Panel> panels_;
+  std::vector<Block> blocks_;
+  int64_t parts_, band_lines_, packed_floats_, band_floats_, run_floats_;
+};
+
+Launch prepare_conv_forward(Call& call) {
+  const ConvCall op(call, ConvPass::Forward);
+  const ConvShape& shape = op.shape;
+  if (op.dtype != DType::Float32 || shape.R * shape.S * shape.group_inputs() > kMaxDepth) return {};
+  const Direct direct(shape, false, parse_activation(call), threads_for(call, shape));
+  call.scratch_bytes = direct.scratch_floats() * sizeof(float);
+  return [=](const Frame& frame) {
+    direct.run({frame.data<float>(op.input), frame.data<float>(op.filter), frame.data<float>(op.scale),
+                frame.data<float>(op.bias), frame.data<float>(op.addend), frame.data<float>(op.output),
+                frame.data<uint8_t>(op.winners)},
+               static_cast<float*>(frame.scratch));
+  };
+}
+
+// Spreads a pooled gradient over a map that lacks the odd last row and column.
+void unpool_map(const ConvShape& shape, const float* dy, const uint8_t* winners, float* spread) {
+  const int64_t windows = shape.Q / 2, line = windows * shape.K;
+  parallel_for(shape.N * (shape.P / 2), 1 + 2048 / line, [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i)
+      unpool_rows(dy + i * line, winners ? winners + i * line : nullptr, windows, shape.K, shape.K,
+                  spread + 4 * i * line, shape.K);
+  });
+}
+
+Launch prepare_conv_input_grad(Call& call) {
+  const ConvCall op(call, ConvPass::InputGrad);
+  ConvShape shape = op.shape;
+  if (op.dtype != DType::Float32 || shape.R * shape.S * shape.group_outputs() > kMaxDepth) return {};
+  if (Launch sparse = prepare_sparse_input_grad(call, op)) return sparse;
+  const bool pooled = shape.pool != FusedPool::None;
+  if (pooled) shape.P -= shape.P % 2, shape.Q -= shape.Q % 2;
+  const Direct direct(shape, true, {}, threads_for(call, shape));
+  call.scratch_bytes = (direct.scratch_floats() + (pooled ? shape.N * shape.P * shape.Q * shape.K : 0)) * sizeof(float);
+  return [=](const Frame& frame) {
+    float *scratch = static_cast<float*>(frame.scratch), *spread = scratch + direct.scratch_floats();
+    const float* dy = frame.data<float>(op.output);
+    if (pooled) unpool_map(shape, dy, frame.data<uint8_t>(op.winners), spread);
+    direct.run({pooled ? spread : dy, frame.data<float>(op.filter), nullptr, nullptr, frame.data<float>(op.addend),
+                frame.data<float>(op.input), nullptr},
+               scratch);
+  };
+}
+
+}  // namespace
+
+PYCONV_KERNEL(conv_forward, prepare_conv_forward);
+PYCONV_KERNEL(conv_input_grad, prepare_conv_input_grad);
+
+}  // namespace pyconv::PYCONV_TARGET

@@ -1,0 +1,44 @@
+// A weight gradient is a sum over all pixels. Parts of the pixels are summed apart, then added in a fixed order.
+#pragma once
+
+#include "cpu/pack.h"
+#include "parallel.h"
+
+namespace pyconv::PYCONV_TARGET {
+
+// Into how many parts to cut `chunks` chunks, when the gradient has `floats` floats in `blocks` independent blocks.
+inline int64_t count_parts(int64_t chunks, int64_t blocks, int64_t floats, int threads) {
+  constexpr int64_t kSmall = 8 << 10;        // such sums are so cheap that spare tasks can even out the threads
+  constexpr int64_t kLongestPart = 1 << 11;  // in chunks; rounding errors grow with it
+  const auto rounds = [&](int64_t parts) { return ceil_div(blocks * parts, threads) * ceil_div(chunks, parts); };
+  int64_t best = 1;
+  for (int64_t parts = 2; parts <= std::min<int64_t>(chunks, threads); ++parts)
+    if (rounds(parts) < 0.9 * rounds(best)) best = parts;
+  if (floats <= kSmall && threads > 1 && chunks >= 16 * best) best *= 4;
+  return best * ceil_div(chunks, best * kLongestPart);
+}
+
+// total += each of `count` arrays of `floats` floats, which are `stride` apart.
+inline void add_parts(float* total, const float* parts, int64_t count, int64_t stride, int64_t floats) {
+  constexpr int64_t kPiece = 1024;
+  if (count == 0) return;
+  parallel_for(ceil_div(floats, kPiece), 1 + 16 / count, [&](int64_t begin, int64_t end) {
+    for (int64_t at = begin * kPiece; at < end * kPiece; at += kPiece)
+      for (int64_t i = 0; i < count; ++i)
+        add_floats(parts + i * stride + at, total + at, std::min(kPiece, floats - at));
+  });
+}
+
+// sums (columns) += the rows of a matrix.
+inline void add_rows(const float* matrix, int64_t rows, int64_t columns, int64_t stride, float* sums) {
+  for (int64_t j = 0; j < columns; j += kLanes) {
+    const int lanes = std::min<int64_t>(kLanes, columns - j);
+    Vec even = {}, odd = {};
+    for (int64_t i = 0; i + 1 < rows; i += 2)
+      even += load(matrix + i * stride + j, lanes), odd += load(matrix + (i + 1) * stride + j, lanes);
+    if (rows % 2) even += load(matrix + (rows - 1) * stride + j, lanes);
+    store(sums + j, load(sums + j, lanes) + (even + odd), lanes);
+  }
+}
+
+}  // namespace pyconv::PYCONV_TARGET

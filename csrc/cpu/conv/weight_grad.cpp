@@ -1,0 +1,191 @@
+// Direct convolution: the weight gradient, for any geometry.
+//
+// It is a product whose rows are the filter's taps and input channels, whose columns are output channels, and whose
+// depth is the pixels. A task sums one block of the gradient over one part of the pixels, chunk by chunk: it copies the
+// input under the chunk to a patch, packs (and unpools) a panel of dy, and adds their product to the block. The limit
+// is the rate of multiply-adds, or memory for depthwise layers.
+#include <vector>
+
+#include "cpu/conv/chunks.h"
+#include "cpu/conv/panels.h"
+#include "cpu/conv/sparse.h"
+#include "cpu/conv/sums.h"
+#include "cpu/epilogue.h"
+
+namespace pyconv::PYCONV_TARGET {
+namespace {
+
+constexpr int64_t kChunkPixels = 256;
+constexpr int64_t kBlockColumns = 512;
+constexpr int64_t kPatchChannels = 256;  // at stride 1
+
+// Panels, and the slice of their groups' input channels that they meet in one task.
+struct Block {
+  int64_t begin, end;
+  int64_t first_input, inputs;
+};
+
+struct Data {
+  const float *x, *dy;
+  const uint8_t* winners;
+  float *dw, *dbias;
+};
+
+class WeightGrad {
+ public:
+  WeightGrad(const ConvShape& shape, int threads)
+      : shape_(shape),
+        threads_(threads),
+        filter_floats_(shape.R * shape.S * shape.group_inputs() * shape.K),
+        panels_(split_panels(shape, shape.group_inputs(), shape.group_outputs(), kTileVectors)),
+        blocks_(split_blocks()),
+        chunks_(shape, kChunkPixels),
+        patch_(shape, chunks_.largest(), patch_pitch()),
+        parts_(count_parts(chunks_.count(), blocks_.size(), filter_floats_, threads)) {}
+
+  // A huge dilation would make patches that are nearly all holes.
+  bool worthwhile() const { return patch_.pixels() <= 256.0 * kChunkPixels + 4 * shape_.R * shape_.S; }
+
+  int64_t scratch_floats() const { return (parts_ - 1) * part_floats() + threads_ * thread_floats(); }
+
+  void run(const Data& data, float* scratch) const {
+    float* const spaces = scratch + (parts_ - 1) * part_floats();
+    for_each_task(parts_ * blocks_.size(), threads_, [&](int64_t task, int thread) {
+      const int64_t part = task / blocks_.size();
+      Data own = data;
+      if (part) own.dw = scratch + (part - 1) * part_floats();
+      if (part && data.dbias) own.dbias = own.dw + filter_floats_;
+      sum_block(own, blocks_[task % blocks_.size()], split_at(chunks_.count(), part, parts_),
+                split_at(chunks_.count(), part + 1, parts_), spaces + thread * thread_floats());
+    });
+    add_parts(data.dw, scratch, parts_ - 1, part_floats(), filter_floats_);
+    if (data.dbias) add_parts(data.dbias, scratch + filter_floats_, parts_ - 1, part_floats(), shape_.K);
+  }
+
+ private:
+  std::vector<Block> split_blocks() const {
+    const int64_t spread = (shape_.R > 1 ? shape_.rows.stride : 1) * (shape_.S > 1 ? shape_.columns.stride : 1);
+    const int64_t most_channels = std::max<int64_t>(kPatchChannels / spread, 64);
+    const int64_t inputs = shape_.group_inputs(), slices = ceil_div(inputs, most_channels), panels = panels_.size();
+    std::vector<Block> blocks;
+    for (int64_t begin = 0, end = 1; begin < panels; begin = end++) {
+      const auto fits = [&](const Panel& next) {
+        return next.end() - panels_[begin].column <= (is_depthwise(shape_) ? most_channels : kBlockColumns) &&
+               (next.channel == panels_[begin].channel ||
+                next.channel + inputs - panels_[begin].channel <= most_channels);
+      };
+      while (end < panels && fits(panels_[end])) ++end;
+      for (int64_t slice = 0; slice < slices; ++slice) {
+        const int64_t first = split_at(inputs, slice, slices);
+        blocks.push_back({begin, end, first, split_at(inputs, slice + 1, slices) - first});
+      }
+    }
+    return blocks;
+  }
+
+  int64_t patch_channels(const Block& block) const {
+    const Panel& last = panels_[block.end - 1];
+    return last.channel - panels_[block.begin].channel + (is_depthwise(shape_) ? last.columns : block.inputs);
+  }
+
+  // Pixels a large power of two apart would crowd into a few sets of the cache.
+  int64_t patch_pitch() const {
+    int64_t channels = 0;
+    for (const Block& block : blocks_) channels = std::max(channels, patch_channels(block));
+    return channels % 64 == 0 && !is_depthwise(shape_) ? channels + 16 : channels;
+  }
+
+  int64_t most_rows() const { return shape_.R * shape_.S * std::min(shape_.group_inputs(), kPatchChannels); }
+  int64_t part_floats() const { return whole_lines(filter_floats_ + shape_.K); }
+  int64_t panel_floats() const { return whole_lines(chunks_.largest().pixels() * kPanel); }
+  int64_t thread_floats() const {
+    const int64_t lines = chunks_.largest().images * chunks_.largest().rows;
+    const int64_t table_bytes = 2 * most_rows() * sizeof(int64_t) + lines * sizeof(Run);
+    return patch_.floats() + panel_floats() + whole_lines(table_bytes / sizeof(float));
+  }
+
+  // The depth of a chunk's product: a run for each row of pixels, or one for all where the rows follow each other.
+  void list_runs(const Chunk& chunk, Run* runs, Tile& tile) const {
+    tile.runs = runs, tile.a_step = patch_.pixel(0, 0, 1);
+    if (patch_.pixel(0, 1, 0) == chunk.columns * tile.a_step &&
+        (chunk.images == 1 || patch_.pixel(1, 0, 0) == patch_.pixel(0, chunk.rows, 0))) {
+      *runs = kOneRun, tile.run_count = 1, tile.length = chunk.pixels();
+      return;
+    }
+    tile.run_count = chunk.images * chunk.rows, tile.length = chunk.columns;
+    for (int64_t image = 0, line = 0; image < chunk.images; ++image)
+      for (int64_t row = 0; row < chunk.rows; ++row, ++line)
+        runs[line] = {patch_.pixel(image, row, 0), line * chunk.columns};
+  }
+
+  // A chunk's pixels follow each other in the stored map.
+  void pack_gradient(const Data& data, const Chunk& chunk, const Panel& panel, float* packed) const {
+    const int64_t at = chunks_.stored_offset(chunk) + panel.column, K = shape_.K, windows = chunk.columns / 2;
+    if (shape_.pool == FusedPool::None) return pack_panel(data.dy + at, K, 1, chunk.pixels(), panel.columns, packed);
+    for (int64_t line = 0; line < chunk.images * chunk.rows / 2; ++line) {
+      const int64_t first = at + line * windows * K;
+      unpool_rows(data.dy + first, data.winners ? data.winners + first : nullptr, windows, panel.columns, K,
+                  packed + 4 * line * windows * panel.width(), panel.width());
+    }
+  }
+
+  void sum_block(const Data& data, const Block& block, int64_t begin, int64_t end, float* space) const {
+    float *const patch = space, *const packed = patch + patch_.floats();
+    int64_t *const a_rows = reinterpret_cast<int64_t*>(packed + panel_floats()), *const c_rows = a_rows + most_rows();
+    Run* const runs = reinterpret_cast<Run*>(c_rows + most_rows());
+    int64_t rows = 0;
+    for (int64_t tap = 0; tap < shape_.R * shape_.S; ++tap) {
+      const int64_t distance = patch_.tap(tap / shape_.S, tap % shape_.S);
+      for (int64_t c = 0; c < block.inputs; ++c, ++rows)
+        a_rows[rows] = distance + c, c_rows[rows] = (tap * shape_.group_inputs() + block.first_input + c) * shape_.K;
+    }
+    const Panel& first = panels_[block.begin];
+    float* const dbias = block.first_input == 0 ? data.dbias : nullptr;
+    if (dbias) std::fill(dbias + first.column, dbias + panels_[block.end - 1].end(), 0.0f);
+
+    Tile tile;
+    tile.a_rows = a_rows, tile.c_rows = c_rows, tile.b = packed;
+    for (int64_t index = begin; index < end; ++index) {
+      const Chunk chunk = chunks_[index];
+      patch_.fill(data.x + first.channel + block.first_input, chunk, patch_channels(block), patch);
+      list_runs(chunk, runs, tile);
+      for (int64_t i = block.begin; i < block.end; ++i) {
+        const Panel& panel = panels_[i];
+        pack_gradient(data, chunk, panel, packed);
+        if (dbias) add_rows(packed, chunk.pixels(), panel.columns, panel.width(), dbias + panel.column);
+        tile.a = patch + panel.channel - first.channel, tile.b_step = panel.width(), tile.columns = panel.columns;
+        tile.c = data.dw + panel.column, tile.addend = index == begin ? nullptr : tile.c;
+        multiply_rows(tile, rows, is_depthwise(shape_));
+      }
+    }
+  }
+
+  ConvShape shape_;
+  int threads_;
+  int64_t filter_floats_;
+  std::vector<Panel> panels_;
+  std::vector<Block> blocks_;
+  Chunks chunks_;
+  Patch patch_;
+  int64_t parts_;
+};
+
+Launch prepare_conv_weight_grad(Call& call) {
+  const ConvCall op(call, ConvPass::WeightGrad);
+  if (op.dtype != DType::Float32) return {};
+  if (Launch sparse = prepare_sparse_weight_grad(call, op)) return sparse;
+  const WeightGrad gradient(op.shape, threads_for(call, op.shape));
+  if (!gradient.worthwhile()) return {};
+  call.scratch_bytes = gradient.scratch_floats() * sizeof(float);
+  return [=](const Frame& frame) {
+    gradient.run({frame.data<float>(op.input), frame.data<float>(op.output), frame.data<uint8_t>(op.winners),
+                  frame.data<float>(op.filter), frame.data<float>(op.bias)},
+                 static_cast<float*>(frame.scratch));
+  };
+}
+
+}  // namespace
+
+PYCONV_KERNEL(conv_weight_grad, prepare_conv_weight_grad);
+
+}  // namespace pyconv::PYCONV_TARGET

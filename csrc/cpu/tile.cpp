@@ -1,0 +1,131 @@
+#include "cpu/tile.h"
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+namespace pyconv::PYCONV_TARGET {
+namespace {
+
+// How a tile reads A.
+enum class Read { Broadcast, Vectors, PartialVector };
+
+PYCONV_INLINE Vec clamped(Vec value, Vec ceiling) { return min(ceiling, max(Vec{}, value)); }
+
+// The epilogue of a tile whose last vector is cut short. All tile shapes share it.
+__attribute__((noinline)) void finish_ragged(const Tile& tile, const Vec* sums, int rows, int vectors) {
+  float* const c = tile.c;
+  const float* const addend = tile.addend;
+  const int64_t* const c_rows = tile.c_rows;
+  const bool clamp = tile.clamp;
+  const Vec ceiling = splat(tile.ceiling);
+  for (int j = 0; j < vectors; ++j) {
+    const int column = j * kLanes, lanes = std::min(kLanes, tile.columns - column);
+    const Vec scale = tile.scale ? load(tile.scale + column, lanes) : splat(1.0f);
+    const Vec bias = tile.bias ? load(tile.bias + column, lanes) : Vec{};
+    for (int i = 0; i < rows; ++i) {
+      Vec value = sums[i * vectors + j] * scale + bias;
+      if (addend) value += load(addend + c_rows[i] + column, lanes);
+      store(c + c_rows[i] + column, clamp ? clamped(value, ceiling) : value, lanes);
+    }
+  }
+}
+
+template <int Rows, int Vectors, Read How>
+void run_tile(const Tile& tile) {
+  Vec sums[Rows][Vectors];
+  const float* a[Rows];
+  PYCONV_EACH(i, Rows) {
+    a[i] = tile.a + tile.a_rows[i];
+    PYCONV_EACH(j, Vectors) sums[i][j] = Vec{};
+  }
+
+  const int64_t a_step = tile.a_step, b_step = tile.b_step;
+  for (const Run *run = tile.runs, *last = run + tile.run_count; run != last; ++run) {
+    const float* b = tile.b + run->b * b_step;
+    int64_t at = run->a, left = tile.length;
+    do {
+      asm("" : "+r"(at));  // keeps one index for all rows, where the compiler would step a pointer for each
+      Vec b_row[Vectors];
+      PYCONV_EACH(j, Vectors) b_row[j] = load(b + j * kLanes);
+      PYCONV_EACH(i, Rows) PYCONV_EACH(j, Vectors) {
+        if constexpr (How == Read::Broadcast) sums[i][j] += a[i][at] * b_row[j];
+        if constexpr (How == Read::Vectors) sums[i][j] += load(a[i] + at + j * kLanes) * b_row[j];
+        if constexpr (How == Read::PartialVector) sums[i][j] += load(a[i] + at, tile.columns) * b_row[j];
+      }
+      at += a_step, b += b_step;
+    } while (--left);
+  }
+
+  if (How == Read::PartialVector || (How == Read::Broadcast && tile.columns < Vectors * kLanes)) {
+    Vec spilled[Rows * Vectors];
+    PYCONV_EACH(i, Rows) PYCONV_EACH(j, Vectors) spilled[i * Vectors + j] = sums[i][j];
+    return finish_ragged(tile, spilled, Rows, Vectors);
+  }
+  if (tile.scale) PYCONV_EACH(j, Vectors) PYCONV_EACH(i, Rows) sums[i][j] *= load(tile.scale + j * kLanes);
+  if (tile.bias) PYCONV_EACH(j, Vectors) PYCONV_EACH(i, Rows) sums[i][j] += load(tile.bias + j * kLanes);
+  if (tile.addend)
+    PYCONV_EACH(i, Rows) PYCONV_EACH(j, Vectors) sums[i][j] += load(tile.addend + tile.c_rows[i] + j * kLanes);
+  if (tile.clamp) PYCONV_EACH(i, Rows) PYCONV_EACH(j, Vectors) sums[i][j] = clamped(sums[i][j], splat(tile.ceiling));
+  float* const c = tile.c;
+  const int64_t* const c_rows = tile.c_rows;
+  PYCONV_EACH(i, Rows) {
+    float* const row = c + c_rows[i];
+    PYCONV_EACH(j, Vectors) store(row + j * kLanes, sums[i][j]);
+  }
+}
+
+template <Read How, int Index>
+constexpr TileKernel table_entry() {
+  constexpr int vectors = Index / kMaxTileRows + 1, rows = Index % kMaxTileRows + 1;
+  if constexpr (rows <= tile_rows(vectors)) return run_tile<rows, vectors, How>;
+  return nullptr;
+}
+
+template <Read How, int... Index>
+const TileKernel* make_table(std::integer_sequence<int, Index...>) {
+  static constexpr TileKernel table[] = {table_entry<How, Index>()...};
+  return table;
+}
+
+// The kernels of one width, indexed by rows - 1.
+template <Read How>
+const TileKernel* kernels(int vectors) {
+  constexpr int widths = How == Read::PartialVector ? 1 : kTileVectors;
+  return make_table<How>(std::make_integer_sequence<int, widths * kMaxTileRows>{}) + (vectors - 1) * kMaxTileRows;
+}
+
+}  // namespace
+
+TileKernel tile_kernel(int rows, int vectors) { return kernels<Read::Broadcast>(vectors)[rows - 1]; }
+
+void multiply_rows(Tile tile, int64_t rows, bool channelwise) {
+  const int vectors = vectors_for(tile.columns), most = tile_rows(vectors);
+  const TileKernel* by_rows = !channelwise            ? kernels<Read::Broadcast>(vectors)
+                              : tile.columns < kLanes ? kernels<Read::PartialVector>(1)
+                                                      : kernels<Read::Vectors>(vectors);
+  while (rows) {
+    const int count = next_tile_rows(rows, most);
+    by_rows[count - 1](tile);
+    tile.a_rows += count, tile.c_rows += count, rows -= count;
+  }
+}
+
+void multiply(int64_t rows, int64_t columns, int64_t depth, const float* a, int64_t a_row, int64_t a_step,
+              const float* b, int64_t b_row, float* c, int64_t c_row, bool accumulate) {
+  int64_t a_rows[kMaxTileRows], c_rows[kMaxTileRows];
+  for (int i = 0; i < kMaxTileRows; ++i) a_rows[i] = i * a_row, c_rows[i] = i * c_row;
+  Tile tile;
+  tile.a_rows = a_rows, tile.a_step = a_step, tile.b_step = b_row, tile.length = depth, tile.c_rows = c_rows;
+  for (int64_t column = 0; column < columns; column += kPanel) {
+    tile.columns = std::min<int64_t>(kPanel, columns - column), tile.b = b + column;
+    const int vectors = vectors_for(tile.columns);
+    for (int64_t row = 0, count; row < rows; row += count) {
+      count = next_tile_rows(rows - row, tile_rows(vectors));
+      tile.a = a + row * a_row, tile.c = c + row * c_row + column, tile.addend = accumulate ? tile.c : nullptr;
+      tile_kernel(count, vectors)(tile);
+    }
+  }
+}
+
+}  // namespace pyconv::PYCONV_TARGET
