@@ -59,6 +59,10 @@ if(PYCONV_CUDA OR PYCONV_EMULATION)
   include(cuda/CMakeLists.txt)
 endif()
 
+# Makes GCC interleave independent vectors' polynomials.
+set_source_files_properties(csrc/cpu/map_loops.cpp PROPERTIES COMPILE_OPTIONS
+                            "$<$<CXX_COMPILER_ID:GNU>:-fschedule-insns;-fsched-pressure>")
+
 # Of an inline function that several objects hold (std::vector's, say) the linker keeps the first copy. With the
 # instruction sets linked last, oldest first, that copy runs wherever any of its callers can.
 foreach(isa IN LISTS known_isas)

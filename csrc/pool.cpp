@@ -2,6 +2,8 @@
 // for one wake-up at most, and a training loop for none.
 #include "pool.h"
 
+#include <sched.h>
+
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
@@ -65,6 +67,23 @@ void wait_until(const Condition& ready) {
   while (!ready()) std::this_thread::sleep_for(20us);
 }
 
+#ifdef __linux__
+int current_cpu() { return sched_getcpu(); }
+
+// Linux often wakes a thread on its waker's core, and may leave the two there for seconds while another core idles.
+void leave_cpu(int cpu) {
+  cpu_set_t allowed;
+  if (cpu < 0 || cpu >= CPU_SETSIZE || sched_getaffinity(0, sizeof allowed, &allowed) != 0) return;
+  cpu_set_t others = allowed;
+  CPU_CLR(cpu, &others);
+  if (CPU_COUNT(&others) && sched_setaffinity(0, sizeof others, &others) == 0)
+    sched_setaffinity(0, sizeof allowed, &allowed);
+}
+#else
+int current_cpu() { return -1; }
+void leave_cpu(int) {}
+#endif
+
 struct Job {
   Task task;
   const void* context;
@@ -86,8 +105,9 @@ class alignas(128) Worker {
  public:
   explicit Worker(int thread) : thread_(thread) { std::thread(&Worker::work, this).detach(); }
 
-  void post(const Job& job) {
+  void post(const Job& job, int cpu) {
     job_ = job;
+    callers_cpu_.store(cpu, std::memory_order_relaxed);
     state_.store(kPosted, std::memory_order_release);
   }
 
@@ -112,10 +132,21 @@ class alignas(128) Worker {
  private:
   enum State { kIdle, kPosted, kBusy };
 
+  // Says no for a while after each move, in case there is nowhere better.
+  bool crowds_caller() const {
+    const int cpu = callers_cpu_.load(std::memory_order_relaxed);
+    return cpu >= 0 && cpu == current_cpu() && Clock::now() - last_move_ > 4ms;
+  }
+
   void work() {
     const auto posted = [this] { return state_.load() == kPosted; };
+    const auto posted_or_crowded = [&] { return posted() || crowds_caller(); };
     for (;; help()) {
-      if (spin_until(posted)) continue;
+      if (crowds_caller()) {
+        leave_cpu(current_cpu());
+        last_move_ = Clock::now();
+      }
+      if (spin_until(posted_or_crowded)) continue;
       std::unique_lock lock(mutex_);
       asleep_.store(true);
       // Any wake-up starts a new spin: even if the caller has taken this share, more are on their way.
@@ -127,6 +158,8 @@ class alignas(128) Worker {
   std::atomic<State> state_{kIdle};
   std::atomic<bool> asleep_{false};
   Job job_{};
+  std::atomic<int> callers_cpu_{-1};
+  Clock::time_point last_move_;
   const int thread_;
   std::mutex mutex_;
   std::condition_variable alarm_;
@@ -144,8 +177,8 @@ void run_shares(int threads, Task task, const void* context) {
   threads = std::clamp(threads, 1, team_size);
   if (threads == 1) return run_share({task, context, 1, 0}, 0);
   const Job job{task, context, threads, float_mode()};
-  const int helpers = threads - 1;
-  for (int i = 0; i < helpers; ++i) workers[i]->post(job);
+  const int helpers = threads - 1, cpu = current_cpu();
+  for (int i = 0; i < helpers; ++i) workers[i]->post(job, cpu);
   std::atomic_thread_fence(std::memory_order_seq_cst);
   for (int i = 0; i < helpers; ++i) workers[i]->wake();
   run_share(job, 0);

@@ -123,8 +123,11 @@ class Interpreter {
   void run(const Frame& frame, T* workspace, int64_t begin, int64_t end) const {
     spell_out_patterns(frame, workspace);
     const T* values[MapProgram::kMaxLength];
-    for (; begin < end; begin += block_) {
-      const int count = int(std::min(block_, end - begin));
+    for (int count; begin < end; begin += count) {
+      count = int(std::min(block_, end - begin));
+      for (const Sequence& each : tensors_) {
+        if (each.period() > kLongestPattern) count = int(each.trimmed(begin, count));
+      }
       bool written[MapProgram::kMaxOutputs] = {};
       for (int r = 0; r < program_.length; ++r) {
         const auto [op, a, b, c] = program_.code[r];

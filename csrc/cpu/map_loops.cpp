@@ -1,5 +1,7 @@
 #include "cpu/map_loops.h"
 
+#include <algorithm>
+
 #include "cpu/simd_math.h"
 
 namespace pyconv::PYCONV_TARGET {
@@ -14,12 +16,19 @@ void plain_loop(const T* a, const T* b, const T* c, T* result, int count) {
   for (int i = 0; i < count; ++i) result[i] = elementwise::apply<op>(a[i], b[i], c[i]);
 }
 
+// Four vectors at a time: one is a chain of dependent steps too long for the processor to see past.
 template <Vec (*function)(Vec)>
 void vector_loop(const float* a, const float*, const float*, float* result, int count) {
   int i = 0;
-#pragma GCC unroll 2
-  for (; i + kLanes <= count; i += kLanes) store(result + i, function(load(a + i)));
-  if (i < count) store(result + i, function(load(a + i, count - i)), count - i);
+  for (; i + 4 * kLanes <= count; i += 4 * kLanes) {
+    const Vec w = load(a + i), x = load(a + i + kLanes), y = load(a + i + 2 * kLanes), z = load(a + i + 3 * kLanes);
+    const Vec values[] = {function(w), function(x), function(y), function(z)};
+    for (int v = 0; v < 4; ++v) store(result + i + v * kLanes, values[v]);
+  }
+  for (; i < count; i += kLanes) {
+    const int lanes = std::min(kLanes, count - i);
+    store(result + i, function(load(a + i, lanes)), lanes);
+  }
 }
 
 // The vector forms hold for moderate angles only.

@@ -90,6 +90,23 @@ bool try_transpose(const From* from, To* to, const Plane& plane) {
 }
 
 template <class From, class To>
+PYCONV_INLINE void convert_row(const From* from, To* to, int64_t count) {
+  int64_t i = 0;
+#ifdef __F16C__
+  if constexpr (std::is_same_v<From, Float16> && std::is_same_v<To, float>) {
+    for (; i + 8 <= count; i += 8)
+      _mm256_storeu_ps(to + i, _mm256_cvtph_ps(_mm_loadu_si128(reinterpret_cast<const __m128i*>(from + i))));
+  } else if constexpr (std::is_same_v<From, float> && std::is_same_v<To, Float16>) {
+    for (; i + 8 <= count; i += 8) {
+      _mm_storeu_si128(reinterpret_cast<__m128i*>(to + i),
+                       _mm256_cvtps_ph(_mm256_loadu_ps(from + i), _MM_FROUND_TO_NEAREST_INT));
+    }
+  }
+#endif
+  for (; i < count; ++i) to[i] = convert<To>(from[i]);
+}
+
+template <class From, class To>
 void copy_plane(const void* source, void* result, const Plane& given, DType, DType) {
   const auto* from = static_cast<const From*>(source);
   auto* to = static_cast<To*>(result);
@@ -103,7 +120,7 @@ void copy_plane(const void* source, void* result, const Plane& given, DType, DTy
       if constexpr (std::is_same_v<From, To>) {
         memmove(to, from, plane.columns * sizeof(To));
       } else {
-        for (int64_t i = 0; i < plane.columns; ++i) to[i] = convert<To>(from[i]);
+        convert_row(from, to, plane.columns);
       }
     } else if (plane.to_column == 1 && plane.from_column == 0) {
       std::fill_n(to, plane.columns, convert<To>(*from));
@@ -171,9 +188,8 @@ Sequence::Sequence(const Operand& operand, const Strided<1>& walk, DType wide)
       reader_(operand.dtype, wide),
       writer_(wide, operand.dtype) {
   native_ = operand.dtype == wide && walk_.strides[walk_.rank - 1][0] == 1;
+  period_ = walk_.size() / (walk_.strides[0][0] ? 1 : walk_.shape[0]);
 }
-
-int64_t Sequence::period() const { return walk_.size() / (walk_.strides[0][0] ? 1 : walk_.shape[0]); }
 
 // Cuts a stretch into planes of the two innermost dimensions: visit(offset, position in the stretch, plane), where the
 // plane describes a gather.

@@ -2,6 +2,8 @@
 // write whatever is not already a row of their own type.
 #pragma once
 
+#include <algorithm>
+
 #include "math/strided.h"
 
 namespace pyconv::PYCONV_TARGET {
@@ -33,8 +35,14 @@ class Sequence {
   // Whether every stretch lies in memory as it is.
   bool plain() const { return native_ && walk_.rank == 1; }
 
+  // Shortens a stretch that would only just miss being found: to the end of its row, if the rows are long.
+  int64_t trimmed(int64_t begin, int64_t count) const {
+    const int64_t run = walk_.shape[walk_.rank - 1];
+    return native_ && walk_.rank > 1 && run >= 192 ? std::min(count, run - begin % run) : count;
+  }
+
   // The sequence repeats after this many elements.
-  int64_t period() const;
+  int64_t period() const { return period_; }
 
   // The tensor's own memory if the stretch lies there as it is, else null.
   void* find(const Frame& frame, int64_t begin, int64_t count) const {
@@ -67,6 +75,7 @@ class Sequence {
   int stored_size_, wide_size_;
   bool native_;  // the innermost dimension is dense, and of the wide type
   Strided<1> walk_;
+  int64_t period_;
   PlaneCopier reader_, writer_;
 };
 

@@ -115,9 +115,10 @@ class Reducer {
       return;
     }
     for (int i = 0; i < count; ++i) {
-      for (int64_t at = along.begin; at < along.end; at += kLongest) {
-        const int size = int(std::min<int64_t>(kLongest, along.end - at));
-        auto piece = Loop::row(x_.read(frame, (outputs.begin + i) * length_ + at, size, buffer), size);
+      for (int64_t at = along.begin, size; at < along.end; at += size) {
+        const int64_t start = (outputs.begin + i) * length_ + at;
+        size = x_.trimmed(start, std::min<int64_t>(kLongest, along.end - at));
+        auto piece = Loop::row(x_.read(frame, start, size, buffer), size);
         piece.index += at;
         at == along.begin ? results.set(i, piece) : results.append(i, piece);
       }

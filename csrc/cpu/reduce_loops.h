@@ -37,18 +37,26 @@ struct Loops {
   static PYCONV_INLINE V load(const T* from) { return Vectors::load(reinterpret_cast<const Lane*>(from)); }
 
   static PYCONV_INLINE V join(V first, V later) {
-    if constexpr (op == ReduceOp::kSum) return first + later;
-    const V extreme = (is_max(op) ? later > first : later < first) ? later : first;
-    return later != later ? later : extreme;
+    if constexpr (op == ReduceOp::kSum) {
+      return first + later;
+    } else if constexpr (std::is_same_v<T, float>) {
+      return Vec(IVec(is_max(op) ? max(later, first) : min(later, first)) | (later != later));  // all ones is a NaN
+    } else {
+      return later != later ? later : (is_max(op) ? later > first : later < first) ? later : first;
+    }
   }
 
-  template <int width = kLanes / 2>
-  static PYCONV_INLINE T fold(V v) {
+  template <int width = kLanes / 2, class Vector, class Join>
+  static PYCONV_INLINE auto fold(Vector v, Join join) {
     if constexpr (width * 4 < sizeof(T)) {
-      return T(v[0]);
+      return +v[0];
     } else {
-      return fold<width / 2>(join(v, V(shuffle<swapped_blocks<width>>(Vec(v), Vec(v)))));
+      return fold<width / 2>(join(v, Vector(shuffle<swapped_blocks<width>>(Vec(v), Vec(v)))), join);
     }
+  }
+
+  static PYCONV_INLINE T fold(V v) {
+    return T(fold(v, [](V a, V b) { return join(a, b); }));
   }
 
   static PYCONV_INLINE Indices lanes() {
@@ -60,6 +68,9 @@ struct Loops {
   // Of up to 4 * kDepth vectors.
   static PYCONV_INLINE T row_value(const T* row, int count) {
     if (count < kSize) {
+      if constexpr (std::is_same_v<T, float> && op != ReduceOp::kSum) {  // a loop would branch unpredictably
+        return fold(lanes() < count ? PYCONV_TARGET::load(row, count) : splat(row[0]));
+      }
       T value = row[0];
       for (int i = 1; i < count; ++i) value = combined(op, value, row[i]);
       return value;
@@ -80,13 +91,20 @@ struct Loops {
     return fold(value);
   }
 
+  // Where `value`, or a NaN, first stands.
+  static PYCONV_INLINE int find(const float* row, int count, float value) {
+    IVec first = IVec{} + count;
+    const auto look = [&](Vec v, int at) { first = v == value ? lanes() + at : v != v ? lanes() + at : first; };
+    int i = (count - 1) & -kSize;
+    look(PYCONV_TARGET::load(row + i, count - i), i);
+    while (i) i -= kSize, look(load(row + i), i);
+    return fold(first, [](IVec a, IVec b) { return a < b ? a : b; });
+  }
+
   static PYCONV_INLINE Reduction<Wide> row(const T* row, int count) {
     const T value = row_value(row, count);
-    int index = count;
-    if constexpr (gives_index(op)) {
-      for (int i = 0; i < count; ++i) index = std::min(index, (row[i] == value) | (row[i] != row[i]) ? i : count);
-    }
-    return {value, index};
+    if constexpr (gives_index(op)) return {value, find(row, count, value)};
+    return {value, 0};
   }
 
   template <int kVectors>

@@ -129,8 +129,16 @@ PYCONV_INLINE Vec sqrt(Vec x) {
 }
 
 // Both give `b` if either is NaN.
+#if defined(__AVX512F__)
+PYCONV_INLINE Vec max(Vec a, Vec b) { return _mm512_maskz_max_ps(0xffff, a, b); }
+PYCONV_INLINE Vec min(Vec a, Vec b) { return _mm512_maskz_min_ps(0xffff, a, b); }
+#elif defined(__AVX2__)
+PYCONV_INLINE Vec max(Vec a, Vec b) { return _mm256_max_ps(a, b); }
+PYCONV_INLINE Vec min(Vec a, Vec b) { return _mm256_min_ps(a, b); }
+#else
 PYCONV_INLINE Vec max(Vec a, Vec b) { return a > b ? a : b; }
 PYCONV_INLINE Vec min(Vec a, Vec b) { return a < b ? a : b; }
+#endif
 
 PYCONV_INLINE Vec abs(Vec x) { return Vec(IVec(x) & INT32_MAX); }
 PYCONV_INLINE Vec to_float(IVec v) { return __builtin_convertvector(v, Vec); }
