@@ -3,11 +3,11 @@
 
 #include "kernel.h"
 #include "math/layer_checks.h"
+#include "math/window.h"
 
 namespace pyconv {
 
 enum class ConvPass { Forward, InputGrad, WeightGrad };
-enum class FusedPool { None, Max, Avg };
 
 // Tap t of output o reads the input at o * stride - padding + t * dilation, or zero outside it.
 struct ConvAxis {
@@ -75,9 +75,7 @@ struct ConvCall {
   }
 
   void read_shape(const Call& call) {
-    const std::string pool = call.has("pool") ? call.text("pool") : "none";
-    call.require(pool == "none" || pool == "max" || pool == "avg", "pool must be none, max or avg");
-    shape.pool = pool == "none" ? FusedPool::None : pool == "max" ? FusedPool::Max : FusedPool::Avg;
+    shape.pool = parse_fused_pool(call);
     shape.N = input.shape[0], shape.H = input.shape[1], shape.W = input.shape[2], shape.C = input.shape[3];
     shape.R = filter.shape[0], shape.S = filter.shape[1], shape.K = filter.shape[3];
     shape.P = pair_entry(call, "output", 0, 1), shape.Q = pair_entry(call, "output", 1, 1);

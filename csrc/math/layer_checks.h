@@ -28,4 +28,12 @@ inline Operand sized_tensor(const Call& call, const char* name, DType dtype, int
   return sized_optional(call, name, dtype, size);
 }
 
+// Runs the float32 or the float64 form of a kernel on its checked operands.
+template <class Operands>
+Launch launch_real(const Call& call, DType dtype, const Operands& operands,
+                   void (*narrow)(const Frame&, const Operands&), void (*wide)(const Frame&, const Operands&)) {
+  call.require(dtype == DType::Float32 || dtype == DType::Float64, "the tensors must be float32 or float64");
+  return [operands, run = dtype == DType::Float32 ? narrow : wide](const Frame& frame) { run(frame, operands); };
+}
+
 }  // namespace pyconv

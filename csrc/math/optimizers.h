@@ -72,9 +72,8 @@ struct ScalarRoot {
 // Advances `state` and returns the new parameter. V is T or a vector of T, and `root` its square root.
 // `kind` is rule.kind, passed apart so that a caller's constant removes the other rules.
 template <class V, class T, class Root = ScalarRoot>
-PYCONV_SHARED inline __attribute__((always_inline)) V apply_update(Rule kind, const UpdateRule& rule,
-                                                                   const UpdateRates<T>& rates, V grad, V param,
-                                                                   V (&state)[kMaxStates], Root root = {}) {
+PYCONV_SHARED PYCONV_INLINE V apply_update(Rule kind, const UpdateRule& rule, const UpdateRates<T>& rates, V grad,
+                                           V param, V (&state)[kMaxStates], Root root = {}) {
   grad = grad * rates.sign;
   if (rates.l2 != 0) grad += param * rates.l2;
   V direction = grad;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernel.h"
+#include "math/fault.h"
 #include "math/layer_checks.h"
 
 namespace pyconv {
@@ -20,6 +21,29 @@ struct SoftmaxCall {
 };
 
 enum class Reduction : uint8_t { None, Mean, Sum };
+
+// The labels and class weights of one run.
+template <class T>
+struct Targets {
+  const int64_t* labels;
+  const T* weight;
+  int64_t rows, classes, ignore_index;
+
+  PYCONV_SHARED bool counts(int64_t label) const { return label != ignore_index && label >= 0 && label < classes; }
+  PYCONV_SHARED double weight_of(int64_t label) const { return weight ? weight[label] : 1; }
+
+  // What the reduction divides by. Reports the first bad label.
+  PYCONV_SHARED double checked_divisor(const Frame& frame, Reduction reduction) const {
+    double sum = 0;
+    for (int64_t row = 0; row < rows; ++row) {
+      if (counts(labels[row]))
+        sum += weight_of(labels[row]);
+      else if (labels[row] != ignore_index)
+        raise_fault(frame, labels[row], classes);
+    }
+    return reduction == Reduction::Mean ? sum : 1;
+  }
+};
 
 // A row's target is t[c] = weight[c] * (smoothing / classes + (1 - smoothing) * (c == label)). Its loss is
 // -sum(t * log p), and its gradient sum(t) * p - t. A mean divides both by the sum of weight[label].
@@ -45,6 +69,11 @@ struct CrossEntropyCall {
     loss = sized_tensor(call, "loss", logits.dtype, reduction == Reduction::None ? rows : 1);
     dlogits = sized_optional(call, "dlogits", logits.dtype, logits.size());
     call.may_fault = true;
+  }
+
+  template <class T>
+  Targets<T> targets(const Frame& frame) const {
+    return {frame.data<int64_t>(labels), frame.data<T>(weight), rows, classes, ignore_index};
   }
 };
 

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "kernel.h"
+#include "math/layer_checks.h"
 #include "math/optimizers.h"
 
 namespace pyconv {

@@ -7,6 +7,15 @@
 
 namespace pyconv {
 
+// The 2x2 pool at stride 2 that convolution and batch norm can end in.
+enum class FusedPool { None, Max, Avg };
+
+inline FusedPool parse_fused_pool(const Call& call) {
+  const std::string pool = call.has("pool") ? call.text("pool") : "none";
+  call.require(pool == "none" || pool == "max" || pool == "avg", "pool must be none, max or avg");
+  return pool == "none" ? FusedPool::None : pool == "max" ? FusedPool::Max : FusedPool::Avg;
+}
+
 // Half open.
 struct Interval {
   int64_t begin, end;

@@ -1,0 +1,144 @@
+// Max and average pooling of channels-last maps over any window. Threads share the rows of the result, and each of its
+// pixels is gathered up to four vectors of channels at a time, so that it is written once. Memory is the limit.
+#include <cmath>
+#include <vector>
+
+#include "cpu/vectors.h"
+#include "math/pool_call.h"
+#include "parallel.h"
+
+namespace pyconv::PYCONV_TARGET {
+namespace {
+
+// One axis's window arithmetic, done once.
+struct AxisTable {
+  std::vector<Taps> taps;         // of each output
+  std::vector<Interval> windows;  // over each input
+
+  explicit AxisTable(const WindowAxis& axis) {
+    for (int64_t i = 0; i < axis.output; ++i) taps.push_back(axis.taps(i));
+    for (int64_t i = 0; i < axis.input; ++i) windows.push_back(axis.windows(i));
+  }
+};
+
+struct Pool {
+  Window window;
+  int64_t C;
+  const Taps *row_taps, *column_taps;
+  const Interval *row_windows, *column_windows;
+  float *map, *pooled;
+  uint8_t* winners;
+};
+
+// Calls body(vectors, c, lanes) over the channels, with `vectors` a compile-time 4 or 1.
+template <class Body>
+PYCONV_INLINE void for_channels(int64_t C, const Body& body) {
+  int64_t c = 0;
+  for (; c + 4 * kLanes <= C; c += 4 * kLanes) body(std::integral_constant<int, 4>(), c, kLanes);
+  for (; c < C; c += kLanes) body(std::integral_constant<int, 1>(), c, int(std::min<int64_t>(C - c, kLanes)));
+}
+
+template <bool kMax>
+void pool_rows(const Pool pool, Range rows) {
+  const WindowAxis down = pool.window.rows, across = pool.window.columns;
+  const int64_t C = pool.C, line = across.input * C, row_step = down.dilation * line, column_step = across.dilation * C;
+  for (int64_t index = rows.begin; index < rows.end; ++index) {
+    const Taps row = pool.row_taps[index % down.output];
+    const int64_t top = (index / down.output * down.input + row.origin) * line;
+    for (int64_t q = 0; q < across.output; ++q) {
+      const Taps column = pool.column_taps[q];
+      const int64_t corner = top + column.origin * C, out = (index * across.output + q) * C;
+      const float share = kMax ? 0 : 1.f / pool.window.count(row, column);
+      const Contest start{splat(-INFINITY), IVec{} + int(pool.window.winner(row.begin, column.begin))};
+      for_channels(C, [&](auto vectors, int64_t c, int lanes) PYCONV_LOOP_BODY {
+        Contest contests[vectors];
+        Vec totals[vectors] = {};
+        for (Contest& contest : contests) contest = start;
+        for (int64_t r = row.begin; r < row.end; ++r) {
+          Vec sums[vectors] = {};  // by rows, so that a large window loses no accuracy
+          for (int64_t s = column.begin; s < column.end; ++s) {
+            const float* from = pool.map + (corner + r * row_step + s * column_step + c);
+            for (int v = 0; v < vectors; ++v) {
+              const Vec value = load(from + v * kLanes, lanes);
+              kMax ? contests[v].offer(value, int(pool.window.winner(r, s))) : void(sums[v] += value);
+            }
+          }
+          for (int v = 0; v < vectors; ++v) totals[v] += sums[v];
+        }
+        for (int v = 0; v < vectors; ++v) {
+          store(pool.pooled + out + c + v * kLanes, kMax ? contests[v].best : totals[v] * share, lanes);
+          if (kMax && pool.winners) store_bytes(pool.winners + out + c + v * kLanes, contests[v].winner, lanes);
+        }
+      });
+    }
+  }
+}
+
+template <bool kMax>
+void unpool_rows(const Pool pool, Range rows) {
+  const WindowAxis down = pool.window.rows, across = pool.window.columns;
+  const int64_t C = pool.C;
+  for (int64_t index = rows.begin; index < rows.end; ++index) {
+    const int64_t h = index % down.input, first_row = index / down.input * down.output;
+    const Interval above = pool.row_windows[h];
+    for (int64_t w = 0; w < across.input; ++w) {
+      const Interval beside = pool.column_windows[w];
+      for_channels(C, [&](auto vectors, int64_t c, int lanes) PYCONV_LOOP_BODY {
+        Vec sums[vectors] = {};
+        for (int64_t p = above.begin; p < above.end; ++p)
+          for (int64_t q = beside.begin; q < beside.end; ++q) {
+            const Taps &row = pool.row_taps[p], &column = pool.column_taps[q];
+            const int64_t at = ((first_row + p) * across.output + q) * C + c;
+            const int tap = int(pool.window.winner(h - row.origin, w - column.origin));
+            const float share = kMax ? 0 : 1.f / pool.window.count(row, column);
+            for (int v = 0; v < vectors; ++v) {
+              const Vec dy = load(pool.pooled + at + v * kLanes, lanes);
+              if (kMax)
+                sums[v] = load_bytes(pool.winners + at + v * kLanes, lanes) == tap ? sums[v] + dy : sums[v];
+              else
+                sums[v] += dy * share;
+            }
+          }
+        for (int v = 0; v < vectors; ++v)
+          store(pool.map + (index * across.input + w) * C + c + v * kLanes, sums[v], lanes);
+      });
+    }
+  }
+}
+
+Launch launch_rows(const Call& call, const PoolCall& pool, const Operand& result, void (*run)(Pool, Range)) {
+  if (pool.map.dtype != DType::Float32 || pool.indices || (pool.winners && pool.winners.dtype != DType::UInt8))
+    return {};
+  const int64_t rows = pool.batch * result.shape[1];
+  const int threads = streaming_threads(pool.map.size(), call.threads);
+  return [=, down = AxisTable(pool.window.rows), across = AxisTable(pool.window.columns)](const Frame& frame) {
+    const Pool data{pool.window,
+                    pool.channels,
+                    down.taps.data(),
+                    across.taps.data(),
+                    down.windows.data(),
+                    across.windows.data(),
+                    frame.data<float>(pool.map),
+                    frame.data<float>(pool.pooled),
+                    frame.data<uint8_t>(pool.winners)};
+    parallel(threads, [&](int thread, int) { run(data, share(rows, thread, threads)); });
+  };
+}
+
+Launch prepare_pool_forward(Call& call) {
+  const PoolCall pool = PoolCall::forward(call);
+  return launch_rows(call, pool, pool.pooled, pool.window.max ? pool_rows<true> : pool_rows<false>);
+}
+
+Launch prepare_pool_grad(Call& call) {
+  const PoolCall pool = PoolCall::grad(call);
+  if (pool.window.rows.dilation > 1 || pool.window.columns.dilation > 1) return {};
+  return launch_rows(call, pool, pool.map, pool.window.max ? unpool_rows<true> : unpool_rows<false>);
+}
+
+}  // namespace
+
+PYCONV_KERNEL(pool_forward, prepare_pool_forward);
+PYCONV_KERNEL(pool_grad, prepare_pool_grad);
+
+}  // namespace pyconv::PYCONV_TARGET

@@ -1,0 +1,118 @@
+// Softmax and cross-entropy. Threads share the rows, and a row stays in cache for its three passes: maximum,
+// exponentials, scaling. The exponentials are the limit.
+#include "cpu/simd_math.h"
+#include "cpu/vectors.h"
+#include "math/softmax_call.h"
+#include "parallel.h"
+
+namespace pyconv::PYCONV_TARGET {
+namespace {
+
+constexpr int64_t kMaxColumns = 1 << 17;  // longer rows need the portable kernels' float64 sums
+
+struct RowSum {
+  float top, sum;  // the sum of exp(x - top)
+};
+
+// Also stores the exponentials, unless `powers` is null.
+PYCONV_INLINE RowSum exponentiate(const float* row, int64_t columns, float* powers) {
+  Vec tops = splat(-INFINITY), sums{};
+  for_vectors(0, columns, [&](int64_t c, int lanes) PYCONV_LOOP_BODY {
+    tops = lane_numbers() < lanes ? max(load(row + c, lanes), tops) : tops;
+  });
+  const float top = max_lanes(tops);
+  for_vectors(0, columns, [&](int64_t c, int lanes) PYCONV_LOOP_BODY {
+    const Vec power = exp(load(row + c, lanes) - top);
+    sums = lane_numbers() < lanes ? sums + power : sums;
+    if (powers) store(powers + c, power, lanes);
+  });
+  return {top, sum_lanes(sums)};
+}
+
+int64_t row_grain(int64_t columns) { return 4096 / (columns + 48); }
+
+Launch prepare_softmax(Call& call) {
+  const SoftmaxCall softmax(call);
+  if (softmax.x.dtype != DType::Float32 || softmax.columns > kMaxColumns) return {};
+  return [=](const Frame& frame) {
+    const int64_t columns = softmax.columns;
+    parallel_for(softmax.rows, row_grain(columns), [&](int64_t begin, int64_t end) {
+      const float* x = frame.data<float>(softmax.x) + begin * columns;
+      float* y = frame.data<float>(softmax.y) + begin * columns;
+      const bool log = softmax.log;
+      for (int64_t row = begin; row < end; ++row, x += columns, y += columns) {
+        const RowSum norm = exponentiate(x, columns, log ? nullptr : y);
+        const float factor = log ? std::log(norm.sum) : 1 / norm.sum;
+        for_vectors(0, columns, [&](int64_t c, int lanes) PYCONV_LOOP_BODY {
+          store(y + c, log ? load(x + c, lanes) - norm.top - factor : load(y + c, lanes) * factor, lanes);
+        });
+      }
+    });
+  };
+}
+
+// Returns the loss of a row that counts, and stores its gradient times `scale` unless `grad` is null.
+float entropy_row(const Targets<float>& targets, const float* logits, int64_t label, float smoothing, bool log_input,
+                  float scale, float* grad) {
+  const int64_t classes = targets.classes;
+  const RowSum norm = log_input ? RowSum{0, 1} : exponentiate(logits, classes, grad);
+  const float log_sum = std::log(norm.sum), own = float(targets.weight_of(label)) * (1 - smoothing);
+  const auto spread = [&](int64_t c, int lanes) PYCONV_LOOP_BODY {
+    return (targets.weight ? load(targets.weight + c, lanes) : splat(1)) * (smoothing / classes);
+  };
+  float loss = own * (log_sum - (logits[label] - norm.top)), mass = own;
+  if (smoothing != 0) {
+    Vec losses{}, masses{};
+    for_vectors(0, classes, [&](int64_t c, int lanes) PYCONV_LOOP_BODY {
+      const Vec target = lane_numbers() < lanes ? spread(c, lanes) : Vec{};
+      losses += target * (log_sum - (load(logits + c, lanes) - norm.top));
+      masses += target;
+    });
+    loss += sum_lanes(losses), mass += sum_lanes(masses);
+  }
+  if (!grad) return loss;
+  for_vectors(0, classes, [&](int64_t c, int lanes) PYCONV_LOOP_BODY {
+    const Vec share = log_input ? Vec{} : load(grad + c, lanes) * (mass / norm.sum);
+    const Vec target = spread(c, lanes) + (lane_numbers() == int(label - c) ? splat(own) : Vec{});
+    store(grad + c, (share - target) * scale, lanes);
+  });
+  return loss;
+}
+
+Launch prepare_cross_entropy(Call& call) {
+  const CrossEntropyCall entropy(call);
+  if (entropy.logits.dtype != DType::Float32 || entropy.classes > kMaxColumns) return {};
+  call.scratch_bytes = entropy.rows * sizeof(float);
+  return [=](const Frame& frame) {
+    const Targets<float> targets = entropy.targets<float>(frame);
+    const double divisor = targets.checked_divisor(frame, entropy.reduction);
+    const float* logits = frame.data<float>(entropy.logits);
+    float *loss = frame.data<float>(entropy.loss), *dlogits = frame.data<float>(entropy.dlogits);
+    float* losses = entropy.reduction == Reduction::None ? loss : static_cast<float*>(frame.scratch);
+    const float smoothing = float(frame.scalars[entropy.smoothing]), scale = float(1 / divisor);
+    const int64_t classes = entropy.classes;
+    parallel_for(entropy.rows, row_grain(classes), [&](int64_t begin, int64_t end) {
+      for (int64_t row = begin; row < end; ++row) {
+        float* grad = dlogits ? dlogits + row * classes : nullptr;
+        const int64_t label = targets.labels[row];
+        if (targets.counts(label)) {
+          losses[row] = entropy_row(targets, logits + row * classes, label, smoothing, entropy.log_input, scale, grad);
+        } else {
+          losses[row] = 0;
+          if (grad) std::fill_n(grad, classes, 0.f);
+        }
+      }
+    });
+    if (entropy.reduction == Reduction::None) return;
+    double sum = 0;
+    for (int64_t row = 0; row < entropy.rows; ++row) sum += losses[row];
+    *loss = float(sum / divisor);
+  };
+}
+
+}  // namespace
+
+PYCONV_KERNEL(softmax, prepare_softmax);
+PYCONV_KERNEL(cross_entropy, prepare_cross_entropy);
+
+}  // namespace pyconv::PYCONV_TARGET

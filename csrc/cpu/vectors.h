@@ -1,0 +1,35 @@
+// Loops over runs of floats of any length, for the kernels that stream through memory.
+#pragma once
+
+#include <algorithm>
+
+#include "cpu/simd.h"
+
+namespace pyconv::PYCONV_TARGET {
+
+// Marks a lambda that must dissolve into its loop.
+#define PYCONV_LOOP_BODY __attribute__((always_inline))
+
+// Calls body(i, lanes) for each vector of [begin, end). In all but the last call `lanes` is the constant kLanes.
+template <class Body>
+PYCONV_INLINE void for_vectors(int64_t begin, int64_t end, const Body& body) {
+  for (; begin + kLanes <= end; begin += kLanes) body(begin, kLanes);
+  if (begin < end) body(begin, int(end - begin));
+}
+
+// The running maximum of a pooling window: the first of equals wins, and so does a NaN.
+struct Contest {
+  Vec best;
+  IVec winner;
+
+  PYCONV_INLINE void offer(Vec value, int tap) {
+    const IVec wins = (value > best) | (value != value);
+    winner = wins ? IVec{} + tap : winner;
+    best = wins ? value : best;
+  }
+};
+
+// How many of `threads` are worth waking to stream this many floats.
+inline int streaming_threads(int64_t floats, int threads) { return int(std::clamp<int64_t>(floats >> 13, 1, threads)); }
+
+}  // namespace pyconv::PYCONV_TARGET
