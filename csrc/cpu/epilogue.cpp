@@ -26,16 +26,8 @@ void pool_rows(FusedPool pool, const float* rows, int64_t columns, int64_t chann
       const Vec corners[] = {load(upper + k, lanes), load(upper + stride + k, lanes), load(lower + k, lanes),
                              load(lower + stride + k, lanes)};
       const int64_t at = window * stride + k;
-      if (pool == FusedPool::Avg)
-        return store(pooled + at, (corners[0] + corners[1] + (corners[2] + corners[3])) * 0.25f, lanes);
-      Vec best = corners[0];
       IVec winner = {};
-      for (int corner = 1; corner < 4; ++corner) {
-        const IVec wins = (corners[corner] > best) | (corners[corner] != corners[corner]);
-        best = wins ? corners[corner] : best;
-        winner = wins ? corner : winner;
-      }
-      store(pooled + at, best, lanes);
+      store(pooled + at, pool_window(pool, corners, winner), lanes);
       if (winners) store_bytes(winners + at, winner, lanes);
     });
   }

@@ -30,6 +30,18 @@ class Epilogue {
   Activation activation_;
 };
 
+// Pools a window, given row-major. A max pool raises `winner` from zero.
+PYCONV_INLINE Vec pool_window(FusedPool pool, const Vec (&corners)[4], IVec& winner) {
+  if (pool == FusedPool::Avg) return (corners[0] + corners[1] + (corners[2] + corners[3])) * 0.25f;
+  Vec best = corners[0];
+  for (int corner = 1; corner < 4; ++corner) {
+    const IVec wins = (corners[corner] > best) | (corners[corner] != corners[corner]);
+    best = wins ? corners[corner] : best;
+    winner = wins ? corner : winner;
+  }
+  return best;
+}
+
 // Pools two rows of `columns` pixels into one. Pixels are `stride` floats apart on both sides; `winners` may be null.
 void pool_rows(FusedPool pool, const float* rows, int64_t columns, int64_t channels, int64_t stride, float* pooled,
                uint8_t* winners);

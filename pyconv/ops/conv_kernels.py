@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from pyconv import dtypes
 from pyconv.engine.lowering import Array, Builder
 from pyconv.engine.settings import settings
+from pyconv.ops import conv_winograd
 
 Pair = tuple[int, int]
 WEIGHT_ORDER = (2, 3, 1, 0)  # (K,C,R,S) is stored as (R,S,C,K)
@@ -48,8 +49,15 @@ def direct(b: Builder, call: ConvPass) -> None:
     b.emit(f"conv_{call.name}", call.reads, call.writes, call.attributes)
 
 
+def _on_cpu(b: Builder, call: ConvPass) -> None:
+    if tile := conv_winograd.choose_tile(call):
+        b.emit(f"winograd_{call.name}", call.reads, call.writes, call.attributes | {"tile": tile})
+    else:
+        direct(b, call)
+
+
 # By device type: emits a pass with the best algorithm, or with `settings.conv_algorithm` where that one applies.
-rules: dict[str, Callable[[Builder, ConvPass], None]] = {}
+rules: dict[str, Callable[[Builder, ConvPass], None]] = {"cpu": _on_cpu}
 
 
 def emit(

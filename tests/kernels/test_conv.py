@@ -35,6 +35,7 @@ class Layer:
     extras: bool = True  # scale, bias, residual, addend and dbias
     threads: int = 2
     dtype: str = "float32"
+    tile: int = 0  # runs the Winograd kernels instead
 
     @property
     def output(self):
@@ -44,6 +45,8 @@ class Layer:
     def run(self, target, kernel, inputs, outputs):
         attributes = {name: getattr(self, name) for name in ("stride", "dilation", "output", "groups", "pool")}
         attributes |= {"padding": self.padding[::2], "activation": self.activation, "slope": 0.2}
+        if self.tile:
+            kernel, attributes["tile"] = kernel.replace("conv", "winograd"), self.tile
         run_kernel(target, kernel, inputs, outputs, attributes, threads=self.threads)
 
 

@@ -1,0 +1,220 @@
+// Winograd convolution: the forward pass, and the input gradient as a forward pass with the filter turned round.
+//
+// For each point, (tiles, channels read) * (channels read, channels written). One operand is transformed once, by all
+// threads together; the other is transformed piece by piece, by the thread that is about to multiply it:
+// - With many tiles the filter is shared, and each thread takes small blocks of tiles from x to y within its cache.
+// - With many channels the tiles are shared, and each thread takes some of the channels written. The transformed
+//   filter, several times the size of the filter itself, then never reaches memory.
+// The limit is the rate of multiply-adds; under about 128 channels the transforms count too.
+#include "cpu/winograd/geometry.h"
+
+namespace pyconv::PYCONV_TARGET::winograd {
+namespace {
+
+constexpr int64_t kSharedFloats = 3 << 20;  // the shared operand should stay in the last-level cache
+constexpr int64_t kPackedRows = 64;
+
+// One run's memory.
+struct Data {
+  const float *source, *filter;
+  const uint8_t* source_winners;
+  Target target;
+  float* scratch;
+};
+
+class Forward {
+ public:
+  Forward(const ConvShape& shape, const Algorithm& algorithm, const Tiling& tiling, bool gradient,
+          const Activation& activation, int threads)
+      : algorithm_(algorithm),
+        reader_(tiling.inputs, algorithm.expand_inputs),
+        writer_{tiling.outputs, algorithm.contract_outputs, activation, gradient ? shape.H : shape.P,
+                gradient ? shape.W : shape.Q},
+        gradient_(gradient),
+        reads_(tiling.inputs.channels),
+        writes_(tiling.outputs.channels),
+        tiles_(tiling.inputs.grid.tiles()),
+        unit_(tiling.inputs.grid.square * tiling.inputs.grid.square),
+        threads_(useful_threads(shape, algorithm, tiling.inputs.grid, threads)) {
+    const int64_t points = algorithm.points;
+    shares_filter_ = tiles_ > 2 * writes_ && points * reads_ * writes_ <= kSharedFloats;
+    int64_t most_depth = algorithm.depth;
+    if (shares_filter_) {
+      band_ = even_part(writes_, kBand, kLanes);
+      const int64_t most_tiles = points * reads_ * writes_ > (1 << 19) ? 48 : 24;
+      block_ = std::min(most_tiles, round_up(ceil_div(tiles_, threads_), unit_));
+    } else {
+      // Splitting the tiles is the last resort, since several threads then transform the same part of the filter.
+      band_ = shared_band(writes_, threads_);
+      const int64_t parts = std::max<int64_t>(1, threads_ / bands());
+      round_ = even_part(tiles_, std::clamp<int64_t>(kSharedFloats / (points * reads_), 64, 256 * parts), unit_);
+      block_ = round_up(ceil_div(round_, parts), unit_);
+      // With few tiles it is the filter that must stay near the core.
+      most_depth = std::min<int64_t>(most_depth, round_up(2 * block_, 32));
+    }
+    depth_ = even_part(reads_, most_depth, kLanes);
+    product_ = {points, Planes(points, shares_filter_ ? block_ : round_, reads_, depth_),
+                Planes::panels(points, depth_, band_), Planes(points, block_, band_, band_), false};
+    shared_floats_ = shares_filter_ ? bands() * chunks() * product_.b.floats : product_.a.floats;
+    packed_floats_ = algorithm.taps * algorithm.taps * kPackedRows * kBand;
+    own_floats_ = packed_floats_ + product_.c.floats + (shares_filter_ ? product_.a : product_.b).floats;
+  }
+
+  size_t scratch_bytes() const { return (shared_floats_ + threads_ * own_floats_) * sizeof(float); }
+
+  void run(const Data& data) const { shares_filter_ ? run_with_shared_filter(data) : run_with_shared_tiles(data); }
+
+ private:
+  // One thread's part of the scratch.
+  struct Own {
+    float *packed, *products, *operand;
+  };
+
+  Own own(const Data& data, int thread) const {
+    float* packed = data.scratch + shared_floats_ + thread * own_floats_;
+    return {packed, packed + packed_floats_, packed + packed_floats_ + product_.c.floats};
+  }
+
+  int64_t bands() const { return ceil_div(writes_, band_); }
+  int64_t chunks() const { return ceil_div(reads_, depth_); }
+
+  Range columns_of(int64_t band) const { return piece(band * band_, band_, writes_); }
+  Range rows_of(int64_t chunk) const { return piece(chunk * depth_, depth_, reads_); }
+
+  void run_with_shared_filter(const Data& data) const {
+    parallel(threads_, [&](int thread, int threads) {
+      const Range mine = share(bands() * reads_, thread, threads);
+      for (int64_t at = mine.begin, rows; at < mine.end; at += rows) {
+        const int64_t band = at / reads_, row = at % reads_;
+        rows = std::min({mine.end - at, reads_ - row, depth_ - row % depth_});
+        float* to = data.scratch + (band * chunks() + row / depth_) * product_.b.floats;
+        transform_filter(data.filter, {row, row + rows}, columns_of(band), own(data, thread).packed,
+                         to + row % depth_ * product_.b.width);
+      }
+    });
+    for_each_task(ceil_div(tiles_, block_), threads_, [&](int64_t block, int thread) {
+      const Own space = own(data, thread);
+      const Range tiles = piece(block * block_, block_, tiles_);
+      reader_.read(data.source, data.source_winners, tiles, {0, reads_}, product_.a, space.operand);
+      Lookahead next(reader_.map(), data.source, piece(tiles.end, block_, tiles_), {0, reads_},
+                     bands() * chunks() * algorithm_.points);
+      for (int64_t band = 0; band < bands(); ++band) {
+        Lookahead target(writer_.map, data.target.data, tiles, columns_of(band), chunks() * algorithm_.points);
+        for (int64_t chunk = 0; chunk < chunks(); ++chunk) {
+          product_.run(length(tiles), length(columns_of(band)), length(rows_of(chunk)),
+                       space.operand + chunk * product_.a.chunk,
+                       data.scratch + (band * chunks() + chunk) * product_.b.floats, space.products, chunk > 0,
+                       [&](int64_t) { next.step(), target.step(); });
+        }
+        writer_.write(space.products, product_.c, tiles, columns_of(band), data.target);
+      }
+    });
+  }
+
+  void run_with_shared_tiles(const Data& data) const {
+    for (int64_t first = 0; first < tiles_; first += round_) {
+      const Range round = piece(first, round_, tiles_);
+      reader_.read_together(data.source, data.source_winners, round, product_.a, data.scratch, threads_);
+      for_each_task(ceil_div(length(round), block_) * bands(), threads_, [&](int64_t task, int thread) {
+        const Own space = own(data, thread);
+        const int64_t band = task % bands(), row = task / bands() * block_;
+        const Range tiles = piece(first + row, block_, round.end);
+        for (int64_t chunk = 0; chunk < chunks(); ++chunk) {
+          transform_filter(data.filter, rows_of(chunk), columns_of(band), space.packed, space.operand);
+          const bool last = chunk + 1 == chunks();
+          const Range next_rows = rows_of(last ? 0 : chunk + 1), next_columns = columns_of((band + last) % bands());
+          product_.run(length(tiles), length(columns_of(band)), length(rows_of(chunk)),
+                       data.scratch + chunk * product_.a.chunk + row * product_.a.width, space.operand, space.products,
+                       chunk > 0, [&](int64_t point) { fetch_filter(data.filter, next_rows, next_columns, point); });
+        }
+        writer_.write(space.products, product_.c, tiles, columns_of(band), data.target);
+      });
+    }
+  }
+
+  // Fetches one point's share of what transform_filter() will read.
+  void fetch_filter(const float* filter, Range rows, Range columns, int point) const {
+    const Range lines = gradient_ ? columns : rows, within = gradient_ ? rows : columns;
+    const Range part = share(length(lines), point, algorithm_.points);
+    const int64_t pitch = gradient_ ? reads_ : writes_;
+    for (int tap = 0; tap < algorithm_.taps * algorithm_.taps; ++tap, filter += reads_ * writes_) {
+      for (int64_t line = lines.begin + part.begin; line < lines.begin + part.end; ++line) {
+        fetch_floats(filter + line * pitch + within.begin, length(within));
+      }
+    }
+  }
+
+  // Transforms the filter between the channels `rows` and `columns`. The gradient's is transposed and turned half a
+  // circle, by way of `packed`, and so is one whose rows end inside a vector.
+  void transform_filter(const float* filter, Range rows, Range columns, float* packed, float* to) const {
+    const int taps = algorithm_.taps * algorithm_.taps;
+    const int64_t width = length(columns), row_step = gradient_ ? 1 : writes_, column_step = gradient_ ? reads_ : 1;
+    const bool packs = gradient_ || width % kLanes;
+    const int64_t pitch = packs ? round_up(width, kLanes) : writes_;
+    const Planes& planes = product_.b;
+    const float* pixels[kMaxSide * kMaxSide];
+    for (int64_t first = rows.begin; first < rows.end; first += kPackedRows) {
+      const int64_t count = std::min(kPackedRows, rows.end - first);
+      for (int tap = 0; tap < taps; ++tap) {
+        const float* from = filter + (gradient_ ? taps - 1 - tap : tap) * reads_ * writes_;
+        from += first * row_step + columns.begin * column_step;
+        float* copy = packed + tap * kPackedRows * kBand;
+        if (packs) pack_panel(from, row_step, column_step, count, width, copy);
+        pixels[tap] = packs ? copy : from;
+      }
+      for (int64_t row = 0; row < count; ++row, to += planes.width) {
+        float* panel = to;
+        for (int64_t c = 0; c < width; c += planes.width, panel += planes.chunk) {
+          algorithm_.expand_taps(pixels, row * pitch + c, std::min(planes.width, width - c), panel, planes.plane);
+        }
+      }
+    }
+  }
+
+  Algorithm algorithm_;
+  TileReader reader_;
+  TileWriter writer_;
+  bool gradient_;
+  int64_t reads_, writes_;  // channels
+  int64_t tiles_, unit_;    // ranges of tiles are whole units
+  int threads_;
+
+  bool shares_filter_;
+  int64_t block_, depth_, band_;  // the rows, depth and columns of one product
+  int64_t round_ = 0;             // tiles that are shared at a time
+  Product product_;
+  int64_t shared_floats_, packed_floats_, own_floats_;
+};
+
+Launch prepare_forward(Call& call) {
+  const ConvCall conv(call, ConvPass::Forward);
+  const Algorithm algorithm = find_algorithm(call, conv, ConvPass::Forward);
+  const Forward pass(conv.shape, algorithm, forward_tiling(conv.shape, algorithm, true), false, parse_activation(call),
+                     call.threads);
+  call.scratch_bytes = pass.scratch_bytes();
+  return [=](const Frame& frame) {
+    const Target y = {frame.data<float>(conv.output), frame.data<uint8_t>(conv.winners), frame.data<float>(conv.scale),
+                      frame.data<float>(conv.bias), frame.data<float>(conv.addend)};
+    pass.run({frame.data<float>(conv.input), frame.data<float>(conv.filter), nullptr, y,
+              static_cast<float*>(frame.scratch)});
+  };
+}
+
+Launch prepare_input_grad(Call& call) {
+  const ConvCall conv(call, ConvPass::InputGrad);
+  const Algorithm algorithm = find_algorithm(call, conv, ConvPass::InputGrad);
+  const Forward pass(conv.shape, algorithm, input_grad_tiling(conv.shape, algorithm), true, {}, call.threads);
+  call.scratch_bytes = pass.scratch_bytes();
+  return [=](const Frame& frame) {
+    const Target dx = {frame.data<float>(conv.input), nullptr, nullptr, nullptr, frame.data<float>(conv.addend)};
+    pass.run({frame.data<float>(conv.output), frame.data<float>(conv.filter), frame.data<uint8_t>(conv.winners), dx,
+              static_cast<float*>(frame.scratch)});
+  };
+}
+
+}  // namespace
+
+PYCONV_KERNEL(winograd_forward, prepare_forward);
+PYCONV_KERNEL(winograd_input_grad, prepare_input_grad);
+
+}  // namespace pyconv::PYCONV_TARGET::winograd

@@ -1,0 +1,110 @@
+// Maps cut into tiles: reading them into planes, writing them back, and fetching them ahead of time.
+#pragma once
+
+#include <vector>
+
+#include "cpu/winograd/product.h"
+#include "math/activations.h"
+
+namespace pyconv::PYCONV_TARGET::winograd {
+
+// Tiles count row-major through the batch. A tile of odd side would cut a pool's windows, so there they count by
+// squares of four, which are pooled together.
+struct Grid {
+  int64_t images, rows, columns;  // of squares
+  int square = 1;                 // tiles along a square's side
+
+  int64_t tiles() const { return images * rows * columns * square * square; }
+};
+
+// A dense (N, rows, columns, channels) map under a grid. With a pool, the tiles lie on the map before pooling.
+struct TiledMap {
+  Grid grid;
+  int64_t rows, columns, channels;  // as stored
+  FusedPool pool;
+  int side, step;     // of a tile, and from one to the next
+  int64_t top, left;  // of the first tile
+
+  // A tile, and the part of it that lies on the map.
+  struct Window {
+    int64_t image, top, left;
+    int first_row, end_row, first_column, end_column;
+  };
+
+  Window window(int64_t tile, int window_side) const;
+  int halvings() const { return pool != FusedPool::None; }
+  // Of the stored pixel under (y, x) of a window.
+  int64_t offset(const Window& at, int y, int x) const {
+    return ((at.image * rows + ((at.top + y) >> halvings())) * columns + ((at.left + x) >> halvings())) * channels;
+  }
+};
+
+// Transforms tiles of x or dy. Pixels off the map are zero, and a pooled gradient is spread out on the way.
+class TileReader {
+ public:
+  TileReader(const TiledMap& map, Expand expand)
+      : map_(map), expand_(expand), zeros_(round_up(map.channels, kLanes) + kLine) {}
+
+  const TiledMap& map() const { return map_; }
+
+  // Writes `channels` of `tiles` to consecutive rows of `to`. If `sums` is given, adds each channel's pixels to it.
+  void read(const float* data, const uint8_t* winners, Range tiles, Range channels, const Planes& planes, float* to,
+            float* sums = nullptr) const;
+  // The same for all channels, as a parallel region.
+  void read_together(const float* data, const uint8_t* winners, Range tiles, const Planes& planes, float* to,
+                     int threads) const;
+
+ private:
+  TiledMap map_;
+  Expand expand_;
+  std::vector<float> zeros_;
+};
+
+// What becomes of a result: target = pool(activation(result * scale + bias + addend)).
+struct Target {
+  float* data;
+  uint8_t* winners;
+  const float *scale, *bias, *addend;
+};
+
+// Transforms rows of products back to tiles of y or dx.
+struct TileWriter {
+  TiledMap map;
+  Contract contract;
+  Activation activation;
+  int64_t addend_rows, addend_columns;  // a pool drops an odd last row or column, which the addend still has
+
+  // `channels` are at most kBand, and `tiles` are whole squares.
+  void write(const float* from, const Planes& planes, Range tiles, Range channels, const Target& target) const;
+};
+
+inline void fetch_floats(const float* from, int64_t count) {
+  for (int64_t i = 0; i < count; i += kLine) __builtin_prefetch(from + i, 0, 2);
+}
+
+// Fetches tiles that will soon be read or written, spread over `steps` calls, so that memory works during the products.
+class Lookahead {
+ public:
+  Lookahead(const TiledMap& map, const float* data, Range tiles, Range channels, int64_t steps)
+      : map_(map),
+        data_(data),
+        next_(tiles.begin),
+        count_(tiles.end - tiles.begin),
+        channels_(channels),
+        steps_(steps) {}
+
+  void step() {
+    for (credit_ += count_; credit_ >= steps_; credit_ -= steps_) fetch(next_++);
+  }
+
+ private:
+  void fetch(int64_t tile) const;
+
+  const TiledMap& map_;
+  const float* data_;
+  int64_t next_, count_;
+  Range channels_;
+  int64_t steps_, credit_ = 0;
+};
+
+}  // namespace pyconv::PYCONV_TARGET::winograd

@@ -1,0 +1,157 @@
+// Winograd convolution: the weight gradient.
+//
+// For each point, (input channels, tiles) * (tiles, output channels), a block of tiles at a time. Each block's products
+// are transformed back at once, so the long sums are the size of the filter and their errors are not amplified.
+// - With many tiles, each thread sums over its own, and the threads' sums are added in a fixed order.
+// - With many channels, the threads share each block of x, and each takes a part of the filter.
+// The limit is the rate of multiply-adds; under about 128 channels the transforms count too.
+#include "cpu/winograd/geometry.h"
+
+namespace pyconv::PYCONV_TARGET::winograd {
+namespace {
+
+constexpr int64_t kMostSumFloats = 8 << 20;  // of all threads' own sums
+
+// One run's memory.
+struct Data {
+  const float *x, *dy;
+  const uint8_t* winners;
+  float *dw, *dbias, *scratch;
+};
+
+class WeightGrad {
+ public:
+  WeightGrad(const ConvShape& shape, const Algorithm& algorithm, const Tiling& tiling, int threads)
+      : algorithm_(algorithm),
+        x_(tiling.inputs, algorithm.expand_inputs),
+        dy_(tiling.outputs, algorithm.expand_outputs),
+        C_(shape.C),
+        K_(shape.K),
+        filter_floats_(shape.R * shape.S * C_ * K_),
+        tiles_(tiling.inputs.grid.tiles()),
+        threads_(useful_threads(shape, algorithm, tiling.inputs.grid, threads)),
+        shares_x_(2 * tiles_ <= K_ * threads_ || filter_floats_ * (threads_ - 1) > kMostSumFloats),
+        chunk_(even_part(C_, kBand, kLanes)),
+        band_(shares_x_ ? shared_band(K_, threads_) : even_part(K_, kBand, kLanes)) {
+    const int64_t points = algorithm.points;
+    block_ = even_part(ceil_div(tiles_, shares_x_ ? 1 : threads_), std::min<int64_t>(algorithm.depth, 128));
+    product_ = {points, Planes(points, block_, C_, chunk_), Planes::panels(points, block_, band_),
+                Planes(points, chunk_, band_, band_), true};
+    own_floats_ = product_.b.floats + product_.c.floats + (shares_x_ ? 0 : product_.a.floats);
+    sum_floats_ = round_up(filter_floats_ + K_, kLine);
+  }
+
+  size_t scratch_bytes() const {
+    return (threads_ * own_floats_ + (shares_x_ ? product_.a.floats : (threads_ - 1) * sum_floats_)) * sizeof(float);
+  }
+
+  void run(const Data& data) const { shares_x_ ? run_with_shared_x(data) : run_with_own_sums(data); }
+
+ private:
+  // One thread's part of one block.
+  struct Task {
+    Range tiles, chunks, bands;
+    Range next;  // tiles to fetch meanwhile
+    bool accumulate;
+  };
+
+  int64_t bands() const { return ceil_div(K_, band_); }
+  int64_t chunks() const { return ceil_div(C_, chunk_); }
+
+  void run_with_shared_x(const Data& data) const {
+    float* const inputs = data.scratch + threads_ * own_floats_;
+    const int parts = std::clamp<int64_t>(threads_ / bands(), 1, chunks());
+    for (int64_t first = 0; first < tiles_; first += block_) {
+      const Range tiles = piece(first, block_, tiles_);
+      x_.read_together(data.x, nullptr, tiles, product_.a, inputs, threads_);
+      for_each_task(parts * bands(), threads_, [&](int64_t task, int thread) {
+        const int64_t band = task % bands();
+        run_task(data, {tiles, share(chunks(), task / bands(), parts), {band, band + 1}, {}, first > 0}, inputs,
+                 thread);
+      });
+    }
+  }
+
+  void run_with_own_sums(const Data& data) const {
+    const int parts = std::min<int64_t>(threads_, tiles_);
+    const auto sums_of = [&](int thread) { return data.scratch + threads_ * own_floats_ + (thread - 1) * sum_floats_; };
+    parallel(parts, [&](int thread, int) {
+      Data sums = data;
+      if (thread) sums.dw = sums_of(thread), sums.dbias = data.dbias ? sums.dw + filter_floats_ : nullptr;
+      float* const inputs = data.scratch + thread * own_floats_ + product_.b.floats + product_.c.floats;
+      const Range mine = share(tiles_, thread, parts);
+      for (int64_t first = mine.begin; first < mine.end; first += block_) {
+        const Range tiles = piece(first, block_, mine.end), next = piece(tiles.end, block_, mine.end);
+        x_.read(data.x, nullptr, tiles, {0, C_}, product_.a, inputs);
+        run_task(sums, {tiles, {0, chunks()}, {0, bands()}, next, first > mine.begin}, inputs, thread);
+      }
+    });
+    parallel_for(filter_floats_, 8192 / parts, [&](int64_t begin, int64_t end) {
+      for (int thread = 1; thread < parts; ++thread) add_floats(sums_of(thread) + begin, data.dw + begin, end - begin);
+    });
+    for (int thread = 1; thread < parts && data.dbias; ++thread) {
+      add_floats(sums_of(thread) + filter_floats_, data.dbias, K_);
+    }
+  }
+
+  void run_task(const Data& data, const Task& task, const float* inputs, int thread) const {
+    float* const outputs = data.scratch + thread * own_floats_;
+    float* const products = outputs + product_.b.floats;
+    const auto keep = [&](const float* from, float* to, int64_t count) {
+      task.accumulate ? add_floats(from, to, count) : copy_floats(from, to, count);
+    };
+    const auto columns_of = [&](int64_t band) { return piece(band * band_, band_, K_); };
+    const int64_t steps = length(task.chunks) * algorithm_.points;
+    const int taps = algorithm_.taps * algorithm_.taps;
+
+    Lookahead x(x_.map(), data.x, task.next, {0, C_}, length(task.bands) * steps);
+    for (int64_t band = task.bands.begin; band < task.bands.end; ++band) {
+      const Range columns = columns_of(band);
+      const bool with_bias = data.dbias && task.chunks.begin == 0, last = band + 1 == bands();
+      alignas(64) float bias[kBand] = {}, stage[kMaxSide * kMaxSide * kBand];
+      dy_.read(data.dy, data.winners, task.tiles, columns, product_.b, outputs, with_bias ? bias : nullptr);
+      if (with_bias) keep(bias, data.dbias + columns.begin, length(columns));
+
+      Lookahead dy(dy_.map(), data.dy, last ? task.next : task.tiles, columns_of(last ? 0 : band + 1), steps);
+      for (int64_t chunk = task.chunks.begin; chunk < task.chunks.end; ++chunk) {
+        const Range rows = piece(chunk * chunk_, chunk_, C_);
+        product_.run(length(rows), length(columns), length(task.tiles), inputs + chunk * product_.a.chunk, outputs,
+                     products, false, [&](int64_t) { x.step(), dy.step(); });
+        for (int64_t row = rows.begin; row < rows.end; ++row) {
+          algorithm_.contract_taps(products + (row - rows.begin) * band_, product_.c.plane, length(columns), stage,
+                                   algorithm_.taps * kBand);
+          for (int tap = 0; tap < taps; ++tap) {
+            keep(stage + tap * kBand, data.dw + (tap * C_ + row) * K_ + columns.begin, length(columns));
+          }
+        }
+      }
+    }
+  }
+
+  Algorithm algorithm_;
+  TileReader x_, dy_;
+  int64_t C_, K_, filter_floats_, tiles_;
+  int threads_;
+
+  bool shares_x_;
+  int64_t chunk_, band_, block_;  // the rows, columns and depth of one product
+  Product product_;
+  int64_t own_floats_, sum_floats_;
+};
+
+Launch prepare_weight_grad(Call& call) {
+  const ConvCall conv(call, ConvPass::WeightGrad);
+  const Algorithm algorithm = find_algorithm(call, conv, ConvPass::WeightGrad);
+  const WeightGrad pass(conv.shape, algorithm, forward_tiling(conv.shape, algorithm, false), call.threads);
+  call.scratch_bytes = pass.scratch_bytes();
+  return [=](const Frame& frame) {
+    pass.run({frame.data<float>(conv.input), frame.data<float>(conv.output), frame.data<uint8_t>(conv.winners),
+              frame.data<float>(conv.filter), frame.data<float>(conv.bias), static_cast<float*>(frame.scratch)});
+  };
+}
+
+}  // namespace
+
+PYCONV_KERNEL(winograd_weight_grad, prepare_weight_grad);
+
+}  // namespace pyconv::PYCONV_TARGET::winograd

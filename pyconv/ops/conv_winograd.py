@@ -1,0 +1,76 @@
+"""When the CPU takes Winograd's algorithms, and with which tile: a fixed estimate of each one's time."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING
+
+import _pyconv
+
+from pyconv import dtypes
+from pyconv.engine.settings import settings
+
+if TYPE_CHECKING:
+    from pyconv.ops.conv_kernels import ConvPass, Geometry
+
+# The tiles in csrc/cpu/winograd/algorithm.cpp, by the filter's side and the stride.
+TILES = {(2, 1): (4, 7), (3, 1): (2, 4, 5), (5, 1): (2, 4), (3, 2): (4,), (4, 2): (4,)}
+
+# Times are counted in multiply-adds at the peak rate.
+MAP_TRANSFORM = 18  # for each number of a transformed tile
+FILTER_TRANSFORM = 16  # for each number of the transformed filter
+FILTER_PACKING = 12  # for each weight, in direct convolution
+SPARSE_SHARE = 0.5  # of the direct gradients' time, behind a max pool
+LANES = 16
+
+
+def _winograd_time(call: ConvPass, tile: int) -> float:
+    geometry, (batch, inputs, outputs) = call.geometry, call.dimensions
+    taps, stride = geometry.kernel[0], geometry.stride[0]
+    extents = geometry.output
+    if call.name == "input_grad":
+        inputs, outputs = outputs, inputs
+        shifts = [(pad + 1) % stride for pad in geometry.padding]
+        extents = (geometry.input[0] + shifts[0], geometry.input[1] + shifts[1])
+    elif call.attributes["pool"] != "none":
+        extents = (extents[0] // 2 * 2, extents[1] // 2 * 2)
+    # A pool's windows need odd tiles in pairs.
+    pair = 2 if call.name == "forward" and call.attributes["pool"] != "none" and tile % 2 else 1
+    step = tile * (stride if call.name == "input_grad" else pair)
+    tiles = batch * math.prod(-(-extent // step) * pair for extent in extents)
+    points = 9 if tile == 2 and _is_padded_pair(geometry) else (stride * (tile - 1) + taps) ** 2
+    weights = inputs * -(-outputs // LANES) * LANES
+    return points * (tiles * (weights + MAP_TRANSFORM * (inputs + outputs)) + FILTER_TRANSFORM * weights)
+
+
+def _is_padded_pair(geometry: Geometry) -> bool:
+    tiny = max(*geometry.input, *geometry.output) <= 2
+    return tiny and geometry.kernel == (3, 3) and geometry.stride == geometry.padding == (1, 1)
+
+
+def _direct_time(call: ConvPass) -> float:
+    geometry, (batch, inputs, outputs) = call.geometry, call.dimensions
+    if call.name == "input_grad":
+        inputs, outputs = outputs, inputs
+    products = batch * math.prod(_taps_on_the_map(geometry, axis) for axis in range(2))
+    share = SPARSE_SHARE if call.name != "forward" and call.attributes["pool"] == "max" else 1.05
+    return (products * share + FILTER_PACKING * math.prod(geometry.kernel)) * inputs * -(-outputs // LANES) * LANES
+
+
+def _taps_on_the_map(geometry: Geometry, axis: int) -> int:
+    """How many pairs of an output and a tap miss the padding."""
+    size, outputs, stride = geometry.input[axis], geometry.output[axis], geometry.stride[axis]
+    starts = range(-geometry.padding[axis], geometry.kernel[axis] - geometry.padding[axis])
+    return sum(max(0, min(outputs, -((start - size) // stride)) - max(0, -(start // stride))) for start in starts)
+
+
+def choose_tile(call: ConvPass) -> int | None:
+    """The tile of the fastest Winograd algorithm, or None where direct convolution is faster or the only way."""
+    geometry = call.geometry
+    square = geometry.kernel[0] == geometry.kernel[1] and geometry.stride[0] == geometry.stride[1]
+    plain = square and geometry.groups == 1 and geometry.dilation == (1, 1) and call.dtype is dtypes.float32
+    tiles = TILES.get((geometry.kernel[0], geometry.stride[0]))
+    if not plain or not tiles or settings.conv_algorithm == "direct" or _pyconv.get_instruction_set() == "portable":
+        return None
+    time, tile = min((_winograd_time(call, tile), tile) for tile in tiles)
+    return tile if settings.conv_algorithm == "winograd" or time < _direct_time(call) else None

@@ -1,0 +1,133 @@
+"""Each Winograd algorithm, in all three passes, against float64 PyTorch."""
+
+from dataclasses import replace
+
+import _pyconv
+import numpy as np
+import pytest
+from kernels.test_conv import ACTIVATIONS, Layer, check, reference, run_passes
+
+from pyconv.ops.conv_winograd import TILES
+
+ALGORITHMS = [(taps, stride, tile) for (taps, stride), tiles in TILES.items() for tile in tiles]
+
+
+@pytest.fixture(params=[name for name in _pyconv.instruction_sets() if name != "portable"])
+def target(request):
+    return request.param
+
+
+def random_layers(taps, stride, tile, count):
+    rng = np.random.default_rng([taps, stride, tile])
+
+    def pick(*choices):
+        return choices[rng.integers(len(choices))]
+
+    while count:
+        layer = Layer(
+            batch=pick(1, 2, 5),
+            image=(pick(1, 4, 7, 10), pick(2, 5, 8, 17)),
+            inputs=pick(1, 7, 16, 35, 70),
+            outputs=pick(2, 16, 21, 83),
+            taps=(taps, taps),
+            stride=(stride, stride),
+            padding=tuple(pick(0, 1, 1, 2, 6) for _ in range(4)),
+            pool=pick("none", "none", "max", "avg"),
+            activation=pick(*ACTIVATIONS),
+            extras=pick(True, False),
+            threads=pick(1, 2, 5),
+            tile=tile,
+        )
+        if min(layer.output) >= (1 if layer.pool == "none" else 2):
+            count -= 1
+            yield layer
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS, ids=str)
+def test_random_geometries(target, algorithm):
+    for layer in random_layers(*algorithm, count=6):
+        check(target, layer)
+
+
+# Each crosses a block, band, chunk or round, under one way of sharing the work.
+@pytest.mark.parametrize(
+    "layer",
+    [
+        Layer(5, (30, 34), 20, 70, pool="max", activation="relu", tile=4),
+        Layer(3, (33, 33), 270, 9, threads=3, tile=4),
+        Layer(1, (7, 7), 300, 150, threads=16, tile=4),
+        Layer(70, (4, 4), 16, 150, tile=2, threads=16),
+        Layer(17, (8, 8), 24, 280, tile=2, pool="avg"),
+        Layer(9, (14, 14), 80, 24, (2, 2), padding=(0, 1, 0, 1), pool="max", tile=7),
+        Layer(6, (2, 2), 40, 70, pool="max", tile=2),
+        Layer(6, (1, 2), 40, 70, tile=2),
+    ],
+)
+def test_large_and_tiny_layers(target, layer):
+    check(target, layer)
+
+
+def one_layer(algorithm, batch, inputs, outputs, **options):
+    taps, stride, tile = algorithm
+    return Layer(batch, (8, 8), inputs, outputs, (taps, taps), (stride, stride), extras=False, tile=tile, **options)
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS, ids=str)
+def test_long_sums_keep_the_promise(target, algorithm):
+    check(target, one_layer(algorithm, 1, 1024, 4))
+    check(target, one_layer(algorithm, 512, 4, 4, threads=1))
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS, ids=str)
+def test_a_large_mean_keeps_the_promise(target, algorithm):
+    layer = one_layer(algorithm, 4, 64, 16)
+    given = reference(layer)[0]
+    given = given | {"x": given["x"] + 100, "dy": given["dy"] + 100}
+    exact = run_passes(
+        "portable", replace(layer, tile=0, dtype="float64"), {n: a.astype(float) for n, a in given.items()}
+    )
+    for name, value in run_passes(target, layer, given).items():
+        assert np.linalg.norm(value - exact[name]) <= 1e-5 * np.linalg.norm(exact[name]), name
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS, ids=str)
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+def test_a_bad_value_shows_and_stays_in_its_sample(target, algorithm, bad):
+    layer = one_layer(algorithm, 3, 5, 19, pool="max", activation="relu")
+    given = {name: array.copy() for name, array in reference(layer)[0].items()}
+    clean = run_passes(target, layer, given)
+    given["x"][1, 0, 0, -1] = given["dy"][1, -1, -1, -1] = bad
+    got = run_passes(target, layer, given)
+    for name in ("y", "dx"):
+        assert not np.isfinite(got[name][1]).all()
+        assert np.array_equal(got[name][::2], clean[name][::2])
+    assert not np.isfinite(got["dw"]).all()
+
+
+def test_ties_in_a_flat_image_leave_the_weight_gradient_right(target):
+    layer = Layer(2, (10, 10), 8, 8, padding=(0, 0, 0, 0), pool="max", extras=False, tile=4)
+    given = reference(layer)[0] | {"x": np.full((2, 10, 10, 8), 0.7, np.float32)}
+    winners = run_passes(target, layer, given)["winners"]
+    dw = run_passes(target, layer, given | {"winners": winners})["dw"]
+    np.testing.assert_allclose(dw, np.broadcast_to(0.7 * given["dy"].sum((0, 1, 2)), dw.shape), rtol=1e-5)
+
+
+def test_results_repeat(target):
+    layer = Layer(5, (30, 34), 20, 70, pool="max", activation="relu", threads=5, tile=4)
+    first, second = (run_passes(target, layer, reference(layer)[0]) for _ in range(2))
+    assert all(np.array_equal(first[name], second[name]) for name in first)
+
+
+@pytest.mark.parametrize(
+    "change, message",
+    [
+        ({"tile": 3}, "no Winograd algorithm"),
+        ({"groups": 2}, "one group"),
+        ({"dilation": (2, 2)}, "no dilation"),
+        ({"taps": (3, 2)}, "square filter"),
+        ({"dtype": "float64"}, "float32"),
+    ],
+)
+def test_other_layers_are_refused(target, change, message):
+    with pytest.raises(ValueError, match=message):
+        check(target, replace(Layer(1, (6, 6), 2, 2, tile=4), **change))
