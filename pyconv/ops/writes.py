@@ -10,6 +10,7 @@ import numpy as np
 from pyconv.engine import recorder
 from pyconv.engine.lowering import Array, Builder
 from pyconv.engine.op import Meta, Op
+from pyconv.engine.value import Value
 from pyconv.ops.base import Node, ViewStep, apply, handle, link, tracks, value_of, wrap
 from pyconv.ops.modes import no_grad
 
@@ -83,6 +84,16 @@ def store(target: Tensor, source: Tensor) -> None:
         return
     with recorder.lock:
         value = value_of(source)
+        recorder.supersede(cell.value, value)
+        cell.value = value
+
+
+def store_value(target: Tensor, value: Value) -> None:
+    """`store` for a result of `record`, without the cost of a tensor in the common case."""
+    cell = target._cell
+    if cell.value is None or target._view is not None:
+        store(target, wrap(value))
+    else:
         recorder.supersede(cell.value, value)
         cell.value = value
 
