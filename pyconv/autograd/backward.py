@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from pyconv.engine import recorder
 from pyconv.engine.op import Meta
-from pyconv.ops.base import Node, TensorBase, follow_base, value_of, wrap
-from pyconv.ops.elementwise import elementwise, filled
+from pyconv.ops.base import Node, TensorBase, apply, follow_base, value_of, wrap
+from pyconv.ops.elementwise import Seed, elementwise
 from pyconv.ops.modes import modes
 from pyconv.ops.writes import store
 
@@ -84,7 +84,7 @@ def _seed(root: Tensor, given: Tensor | None) -> Tensor:
         raise RuntimeError(f"grad can be implicitly created only for scalar outputs, got the shape {list(root.shape)}")
     if given is not None and given.shape != root.shape:
         raise RuntimeError(f"a gradient of shape {list(given.shape)} was given for a tensor of {list(root.shape)}")
-    return filled(root.shape, 1.0, root.dtype, root.device) if given is None else _conform(given, root._meta)
+    return apply(Seed(*root._meta), (), (), root.device) if given is None else _conform(given, root._meta)
 
 
 def _conform(grad: Tensor, meta: Meta) -> Tensor:

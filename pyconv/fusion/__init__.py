@@ -1,6 +1,8 @@
 """Rewrites of a step's graph. Each keeps the values, and gives kernels more to do for each pass over memory."""
 
 from pyconv.engine import planner
+from pyconv.fusion.batch_norm import fuse_batch_norm
+from pyconv.fusion.loss import fuse_loss
 from pyconv.fusion.pointwise import fuse_pointwise
 
-planner.passes[:] = [fuse_pointwise]
+planner.passes[:] = [fuse_batch_norm, fuse_loss, fuse_pointwise]

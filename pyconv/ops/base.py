@@ -278,6 +278,13 @@ def apply(
     return apply_many(op, inputs, scalars, place, fuses=fuses)[0]
 
 
+def meta_of(name: str, x: Any) -> Meta:
+    """The description of an argument of the function `name` that must be a tensor."""
+    if not isinstance(x, TensorBase):
+        raise TypeError(f"{name} expected a Tensor, got {type(x).__name__}")
+    return x._meta
+
+
 def dimension(dim: int, rank: int) -> int:
     """`dim` counted from the front. As in PyTorch, a tensor of no dimensions accepts 0 and -1."""
     span = rank or 1

@@ -15,7 +15,7 @@ from pyconv.engine.layout import Ints
 from pyconv.engine.lowering import Array, Builder
 from pyconv.engine.op import Meta
 from pyconv.ops.base import Node, TensorBase, apply
-from pyconv.ops.formula import TRUTHS, Formula, Pointwise, load, scalar
+from pyconv.ops.formula import TRUTHS, Formula, Pointwise, constant, load, scalar
 
 if TYPE_CHECKING:
     from pyconv._tensor import Tensor
@@ -207,6 +207,13 @@ class Fill(Pointwise):
 
     def formula(self) -> Formula:
         return scalar(0)
+
+
+class Seed(Fill):
+    """The ones that a backward pass starts from. A plan knows their value, which it does not of a `Fill`."""
+
+    def formula(self) -> Formula:
+        return constant(1)
 
 
 def filled(shape: Ints, number: float, dtype: dtypes.dtype, place: device) -> Tensor:

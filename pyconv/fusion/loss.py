@@ -1,0 +1,36 @@
+"""The loss and its gradient become one kernel, also when they are written as `log_softmax` and `nll_loss`."""
+
+from __future__ import annotations
+
+from pyconv.engine.graph import Graph, Node
+from pyconv.ops.cross_entropy import CrossEntropy, LossGrad
+from pyconv.ops.elementwise import Seed
+from pyconv.ops.softmax import Softmax, SoftmaxGrad
+
+
+def fuse_loss(graph: Graph) -> None:
+    for loss in graph.each(CrossEntropy):
+        softmax = loss.input(0).made_by(Softmax)
+        if loss.op.log_input and softmax and softmax.op == Softmax(1, True):
+            _take_log_softmax(graph, loss, softmax)
+    for scaled in graph.each(LossGrad):
+        if scaled.input(1).made_by(Seed):
+            graph.replace(scaled.outputs[0], scaled.input(0))
+
+
+def _take_log_softmax(graph: Graph, loss: Node[CrossEntropy], softmax: Node[Softmax]) -> None:
+    # The gradient of the log-probabilities must serve that of the logits alone: directly, and through its row sums.
+    scaled = loss.outputs[1].only_user(LossGrad)
+    backward = None
+    if scaled and not scaled.outputs[0].kept and len(scaled.outputs[0].users) == 2:
+        inputs = [scaled.outputs[0], softmax.outputs[0]]
+        backward = next((user for user in inputs[0].users_of(SoftmaxGrad) if user.inputs[:2] == inputs), None)
+    if loss.outputs[1].used and not backward:
+        return
+    fused = loss.op.replace(log_input=False)
+    value, unit_grad = graph.add(fused, [softmax.input(0), *loss.inputs[1:]], loss.scalars, position=loss.position)
+    if scaled and backward:
+        graph.replace(
+            backward.outputs[0], *graph.add(scaled.op, [unit_grad, scaled.input(1)], position=scaled.position)
+        )
+    graph.replace(loss.outputs[0], value)
