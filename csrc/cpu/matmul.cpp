@@ -69,11 +69,14 @@ class Tiled {
     split_work();
     const int64_t rows = ceil_div(p_.rows, row_parts_),
                   columns = ceil_div(vectors_for(p_.columns), column_parts_) * kLanes;
-    streams_ = rows <= kStreamRows && p_.right.outer == 1 && p_.depth * columns > kBlockFloats;
     in_place_ = rows <= kInPlaceRows && p_.right.outer == 1 && p_.columns % kLanes == 0;
-    // A block that streams is wide and shallow, since memory is fastest in long rows.
-    const int64_t floats = streams_ ? kStreamFloats : kBlockFloats;
-    const int64_t widest = std::max(streams_ ? 512 : 256, int(floats / p_.depth / kPanel * kPanel));
+    streams_ = !in_place_ && rows <= kStreamRows && p_.right.outer == 1 && p_.depth * columns > kBlockFloats;
+    // A block that comes from memory is wide and shallow, since memory is fastest in long rows.
+    const int64_t floats = streams_ || in_place_ ? kStreamFloats : kBlockFloats;
+    const int64_t widest = std::max<int64_t>(in_place_  ? 2048
+                                             : streams_ ? 512
+                                                        : 256,
+                                             floats / p_.depth / kPanel * kPanel);
     block_columns_ = std::min(columns, round_up(ceil_div(columns, ceil_div(columns, widest)), kPanel));
     const int64_t deepest = std::min<int64_t>(floats / block_columns_, p_.left.depth == 1 ? 2048 : 512);
     block_depth_ = ceil_div(p_.depth, ceil_div(p_.depth, deepest));
@@ -150,7 +153,7 @@ class Tiled {
       Prefetcher prefetcher = next_block(data.right, k, columns, last, panels * ceil_div(height, kMaxTileRows));
 
       for (int64_t first = 0, count; first < height; first += count) {
-        count = next_tile_rows(height - first, kRowGroup);
+        count = streams_ && !packs_left_ ? height : next_tile_rows(height - first, kRowGroup);
         const float* left = data.left + (rows.begin + first) * p_.left.outer + k * p_.left.depth;
         tile.a_step = p_.left.depth;
         if (packs_left_) {
@@ -162,9 +165,10 @@ class Tiled {
           tile.columns = panel_start(panel + 1) - column;
           tile.b = right + column * p_.right.outer, tile.b_step = p_.right.depth;
           if (!in_place_) {
-            if (first == 0)
-              pack_panel(tile.b, p_.right.depth, p_.right.outer, depth, tile.columns, packed + column * depth);
-            tile.b = packed + column * depth, tile.b_step = whole_vectors(tile.columns);
+            // A panel that is used only once stays in the L1 cache.
+            float* const place = count == height ? packed : packed + column * depth;
+            if (first == 0) pack_panel(tile.b, p_.right.depth, p_.right.outer, depth, tile.columns, place);
+            tile.b = place, tile.b_step = whole_vectors(tile.columns);
           }
           if (finishes && data.bias) tile.bias = data.bias + columns.begin + column;
           const int tile_vectors = vectors_for(tile.columns);

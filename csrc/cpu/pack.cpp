@@ -30,7 +30,10 @@ void transpose_matrix(const float* from, int64_t from_row, float* to, int64_t to
 void pack_panel(const float* from, int64_t depth_stride, int64_t column_stride, int64_t depth, int64_t columns,
                 float* panel) {
   const int64_t width = whole_vectors(columns);
-  if (column_stride == 1 || columns == 1) {
+  if (column_stride == 1 && columns == kPanel) {
+    for (int64_t k = 0; k < depth; ++k, from += depth_stride, panel += kPanel)
+      PYCONV_EACH(j, kTileVectors) store(panel + j * kLanes, load(from + j * kLanes));
+  } else if (column_stride == 1 || columns == 1) {
     const int64_t full = columns / kLanes * kLanes;
     for (int64_t k = 0; k < depth; ++k, from += depth_stride, panel += width) {
       for (int64_t j = 0; j < full; j += kLanes) store(panel + j, load(from + j));

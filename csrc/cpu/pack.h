@@ -1,4 +1,4 @@
-// Moving operands into the form that the micro-kernel reads, and ahead of time into the cache.
+// Moving operands into the form that the micro-kernel reads.
 #pragma once
 
 #include <algorithm>
@@ -44,29 +44,5 @@ void transpose_matrix(const float* from, int64_t from_row, float* to, int64_t to
 // Copies a strided (depth, columns) matrix to rows of whole_vectors(columns) floats, padded with zeros.
 void pack_panel(const float* from, int64_t depth_stride, int64_t column_stride, int64_t depth, int64_t columns,
                 float* panel);
-
-// Asks for a matrix that will be needed next, a few lines at a time, so that memory works while the tiles compute.
-class Prefetcher {
- public:
-  Prefetcher() = default;
-  // `steps` calls of step() cover the whole matrix.
-  Prefetcher(const float* first, int64_t rows, int64_t columns, int64_t row_stride, int64_t steps)
-      : row_(first),
-        rows_(rows),
-        columns_(columns),
-        row_stride_(row_stride),
-        lines_per_step_(ceil_div(rows * ceil_div(columns, 16), steps)) {}
-
-  void step() {
-    for (int64_t i = 0; i < lines_per_step_ && rows_; ++i) {
-      __builtin_prefetch(row_ + column_, 0, 2);
-      if ((column_ += 16) >= columns_) column_ = 0, row_ += row_stride_, --rows_;
-    }
-  }
-
- private:
-  const float* row_ = nullptr;
-  int64_t rows_ = 0, columns_ = 0, row_stride_ = 0, lines_per_step_ = 0, column_ = 0;
-};
 
 }  // namespace pyconv::PYCONV_TARGET

@@ -40,6 +40,9 @@ void run_tile(const Tile& tile) {
     PYCONV_EACH(j, Vectors) sums[i][j] = Vec{};
   }
 
+  if (How == Read::Broadcast && tile.addend)
+    PYCONV_EACH(i, Rows) PYCONV_EACH(j, Vectors) __builtin_prefetch(tile.addend + tile.c_rows[i] + j * kLanes);
+
   const int64_t a_step = tile.a_step, b_step = tile.b_step;
   for (const Run *run = tile.runs, *last = run + tile.run_count; run != last; ++run) {
     const float* b = tile.b + run->b * b_step;
@@ -99,13 +102,14 @@ const TileKernel* kernels(int vectors) {
 
 TileKernel tile_kernel(int rows, int vectors) { return kernels<Read::Broadcast>(vectors)[rows - 1]; }
 
-void multiply_rows(Tile tile, int64_t rows, bool channelwise) {
+void multiply_rows(Tile tile, int64_t rows, bool channelwise, Lookahead& ahead) {
   const int vectors = vectors_for(tile.columns), most = tile_rows(vectors);
   const TileKernel* by_rows = !channelwise            ? kernels<Read::Broadcast>(vectors)
                               : tile.columns < kLanes ? kernels<Read::PartialVector>(1)
                                                       : kernels<Read::Vectors>(vectors);
   while (rows) {
     const int count = next_tile_rows(rows, most);
+    ahead.first.step(), ahead.second.step();
     by_rows[count - 1](tile);
     tile.a_rows += count, tile.c_rows += count, rows -= count;
   }

@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <limits>
 
+#include "cpu/prefetch.h"
 #include "cpu/simd.h"
 
 // An unrolled loop, whose index can pick registers.
@@ -63,7 +64,8 @@ constexpr int next_tile_rows(int64_t left, int most) {
 
 // Runs `tile` on any number of rows, with that many entries in a_rows and c_rows. If `channelwise`, column j reads
 // A at + j too, which makes the product a depthwise convolution; a panel is then whole vectors, or less than one.
-void multiply_rows(Tile tile, int64_t rows, bool channelwise = false);
+// `ahead` takes a step with each tile.
+void multiply_rows(Tile tile, int64_t rows, bool channelwise, Lookahead& ahead);
 
 // c (rows, columns) = a (rows, depth) * b (depth, columns), or c += that, on this thread and without packing.
 // `a` has any strides; the rows of `b` are read in whole vectors.

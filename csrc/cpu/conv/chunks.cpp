@@ -73,6 +73,15 @@ void Patch::fill(const float* x, const Chunk& chunk, int64_t channels, float* pa
   });
 }
 
+Prefetcher Patch::prefetcher(const float* x, const Chunk& chunk, int64_t channels, int64_t steps) const {
+  const auto row = [&](int64_t n, int64_t h) { return n * shape_.H + std::clamp<int64_t>(h, 0, shape_.H - 1); };
+  const int64_t first = row(chunk.n, shape_.rows.input(chunk.p, 0));
+  const int64_t last = row(chunk.n + chunk.images - 1, shape_.rows.input(chunk.p + chunk.rows - 1, shape_.R - 1));
+  const int64_t count = (last + 1 - first) * shape_.W / columns_.gap;
+  if (count > 2 * pixels()) return {};  // whole rows would be mostly waste
+  return {x + first * shape_.W * shape_.C, count, channels, columns_.gap * shape_.C, steps};
+}
+
 void Patch::add_to(float* dx, const Chunk& chunk, int64_t channels, const float* patch) const {
   const int64_t step = columns_.gap * shape_.C, pitch = pixel_floats_;
   for_each_row(chunk, [=](int64_t at, int64_t map, int64_t begin, int64_t end) {

@@ -55,6 +55,8 @@ class Patch {
 
   // Copies `channels` channels, of which `x` points at the first.
   void fill(const float* x, const Chunk& chunk, int64_t channels, float* patch) const;
+  // Fetches what fill will read.
+  Prefetcher prefetcher(const float* x, const Chunk& chunk, int64_t channels, int64_t steps) const;
   // The transpose of fill: adds the patch to the map.
   void add_to(float* dx, const Chunk& chunk, int64_t channels, const float* patch) const;
 

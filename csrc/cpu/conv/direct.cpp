@@ -60,6 +60,8 @@ struct Axis {
     }
   }
 
+  // About how far past its base a target reads.
+  int64_t reach() const { return taps / 2 / divisor; }
   int64_t base(int64_t o) const { return divisor == 1 ? o * multiplier : uint32_t(o) / uint32_t(divisor); }
 };
 
@@ -217,6 +219,28 @@ class Direct {
     return row * columns_.target * target_channels_;
   }
 
+  // Fetches the source and the target of the `count` lines from `begin` on, while the lines before them are computed.
+  Lookahead look_ahead(const Data& data, const Block& block, int64_t begin, int64_t count) const {
+    const int64_t end = std::min(begin + count, shape_.N * image_lines_);
+    if (begin == end) return {};
+    const Panel &first = panels_[block.begin], &last = panels_[block.end - 1];
+    const int64_t tiles = (block.end - block.begin) * first.tiles(count * rows_per_line_ * columns_.target);
+    const auto source_pixel = [&](int64_t line) {
+      const int64_t row = rows_.base(line % image_lines_ * rows_per_line_) + rows_.reach();
+      return (line / image_lines_ * rows_.source + std::clamp<int64_t>(row, 0, rows_.source)) * columns_.source;
+    };
+    const int64_t from = source_pixel(begin),
+                  reads = last.channel - first.channel + (is_depthwise(shape_) ? last.columns : reads_);
+    Lookahead ahead;
+    if (rows_.taps >= rows_.multiplier)
+      ahead.first = {data.source + from * source_channels_ + first.channel, source_pixel(end) - from, reads,
+                     source_channels_, tiles};
+    if (pool_ == FusedPool::None)
+      ahead.second = {(data.addend ? data.addend : data.target) + line_offset(begin) + first.column,
+                      (end - begin) * columns_.target, last.end() - first.column, target_channels_, tiles};
+    return ahead;
+  }
+
   void run_band(const Data& data, const Workspace& space, const Block& block, int64_t begin, int64_t end) const {
     const int64_t origin = line_offset(begin), pitch = columns_.target * target_channels_;
     float* const band = pool_ == FusedPool::None ? data.target + origin : space.band;
@@ -224,6 +248,7 @@ class Direct {
     Tile tile;
     tile.a_rows = a_rows, tile.c_rows = c_rows;
     epilogue_.set_clamp(tile);
+    Lookahead ahead = look_ahead(data, block, end, end - begin);
 
     const auto flush = [&] {
       tile.b = space.packed;
@@ -234,7 +259,7 @@ class Direct {
         if (data.scale) tile.scale = data.scale + panel.column;
         if (data.bias) tile.bias = data.bias + panel.column;
         if (data.addend) tile.addend = data.addend + origin + panel.column;
-        multiply_rows(tile, count, is_depthwise(shape_));
+        multiply_rows(tile, count, is_depthwise(shape_), ahead);
         tile.b += depth_ * panel.width();
       }
       count = 0;

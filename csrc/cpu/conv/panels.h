@@ -14,6 +14,7 @@ struct Panel {
   int64_t channel;          // the first channel read
 
   int64_t width() const { return whole_vectors(columns); }
+  int64_t tiles(int64_t rows) const { return ceil_div(rows, tile_rows(vectors_for(columns))); }
   int64_t end() const { return column + columns; }
 };
 

@@ -15,8 +15,9 @@
 namespace pyconv::PYCONV_TARGET {
 namespace {
 
-constexpr int64_t kChunkPixels = 256;
-constexpr int64_t kBlockColumns = 512;
+constexpr int64_t kChunkPixels = 512;
+constexpr int64_t kPanelFloats = 8 << 10;  // of packed dy, which should stay in the L1 cache
+constexpr int64_t kBlockColumns = 256;
 constexpr int64_t kPatchChannels = 256;  // at stride 1
 
 // Panels, and the slice of their groups' input channels that they meet in one task.
@@ -39,12 +40,12 @@ class WeightGrad {
         filter_floats_(shape.R * shape.S * shape.group_inputs() * shape.K),
         panels_(split_panels(shape, shape.group_inputs(), shape.group_outputs(), kTileVectors)),
         blocks_(split_blocks()),
-        chunks_(shape, kChunkPixels),
+        chunks_(shape, chunk_pixels()),
         patch_(shape, chunks_.largest(), patch_pitch()),
         parts_(count_parts(chunks_.count(), blocks_.size(), filter_floats_, threads)) {}
 
   // A huge dilation would make patches that are nearly all holes.
-  bool worthwhile() const { return patch_.pixels() <= 256.0 * kChunkPixels + 4 * shape_.R * shape_.S; }
+  bool worthwhile() const { return patch_.pixels() <= 128 * kChunkPixels + 4 * shape_.R * shape_.S; }
 
   int64_t scratch_floats() const { return (parts_ - 1) * part_floats() + threads_ * thread_floats(); }
 
@@ -81,6 +82,11 @@ class WeightGrad {
       }
     }
     return blocks;
+  }
+
+  int64_t chunk_pixels() const {
+    if (is_depthwise(shape_)) return kChunkPixels;
+    return std::min(kChunkPixels / 2, kPanelFloats / panels_.back().width());
   }
 
   int64_t patch_channels(const Block& block) const {
@@ -143,19 +149,31 @@ class WeightGrad {
     float* const dbias = block.first_input == 0 ? data.dbias : nullptr;
     if (dbias) std::fill(dbias + first.column, dbias + panels_[block.end - 1].end(), 0.0f);
 
+    const float* const x = data.x + first.channel + block.first_input;
+    int64_t tiles = 0;
+    for (int64_t i = block.begin; i < block.end; ++i) tiles += panels_[i].tiles(rows);
+
     Tile tile;
     tile.a_rows = a_rows, tile.c_rows = c_rows, tile.b = packed;
     for (int64_t index = begin; index < end; ++index) {
       const Chunk chunk = chunks_[index];
-      patch_.fill(data.x + first.channel + block.first_input, chunk, patch_channels(block), patch);
+      patch_.fill(x, chunk, patch_channels(block), patch);
       list_runs(chunk, runs, tile);
+      Lookahead ahead;
+      if (index + 1 < end && !is_depthwise(shape_)) {
+        const Chunk next = chunks_[index + 1];
+        const int64_t stored = next.pixels() / (shape_.pool == FusedPool::None ? 1 : 4);
+        ahead = {patch_.prefetcher(x, next, patch_channels(block), tiles),
+                 {data.dy + chunks_.stored_offset(next) + first.column, stored,
+                  panels_[block.end - 1].end() - first.column, shape_.K, tiles}};
+      }
       for (int64_t i = block.begin; i < block.end; ++i) {
         const Panel& panel = panels_[i];
         pack_gradient(data, chunk, panel, packed);
         if (dbias) add_rows(packed, chunk.pixels(), panel.columns, panel.width(), dbias + panel.column);
         tile.a = patch + panel.channel - first.channel, tile.b_step = panel.width(), tile.columns = panel.columns;
         tile.c = data.dw + panel.column, tile.addend = index == begin ? nullptr : tile.c;
-        multiply_rows(tile, rows, is_depthwise(shape_));
+        multiply_rows(tile, rows, is_depthwise(shape_), ahead);
       }
     }
   }
