@@ -96,6 +96,15 @@ class Graph:
         old.users, old.kept = [], False
         self.drop_unused(old.node)
 
+    def substitute(self, old: Sequence[Var], op: Kind, inputs: Sequence[Var | None]) -> Node[Kind]:
+        """Give `old` from a new call, which runs where the first of them was made."""
+        assert old[0].node is not None
+        new = self.add(op, inputs, position=old[0].node.position)
+        for before, after in zip(old, new, strict=False):
+            if before.used:
+                self.replace(before, after)
+        return new[0].node  # type: ignore[return-value]
+
     def drop_unused(self, start: Node[Op] | None) -> None:
         pending = [start]
         while pending:

@@ -57,7 +57,7 @@ class Program:
         *,
         timed: bool = False,
     ) -> None:
-        """Compute `results`. `sources` are the values behind `derived`; `finished` gets an item once inputs are spent."""
+        """Compute `results`. `sources` are the values behind `derived`; `finished` grows once inputs are spent."""
         if sources:
             inputs = inputs + [each.buffer(source) for each, source in zip(self.derived, sources, strict=True)]
         launch = self.plan.profile if timed else self.plan.run

@@ -2,7 +2,8 @@
 
 from pyconv.engine import planner
 from pyconv.fusion.batch_norm import fuse_batch_norm
+from pyconv.fusion.epilogue import fold_batch_norm, fuse_epilogues
 from pyconv.fusion.loss import fuse_loss
 from pyconv.fusion.pointwise import fuse_pointwise
 
-planner.passes[:] = [fuse_batch_norm, fuse_loss, fuse_pointwise]
+planner.passes[:] = [fold_batch_norm, fuse_batch_norm, fuse_epilogues, fuse_loss, fuse_pointwise]

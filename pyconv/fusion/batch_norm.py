@@ -5,12 +5,10 @@ The backward kernel computes the activation's input again, so only the layer's i
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
-from pyconv.engine.graph import Graph, Node, Var
+from pyconv.engine.graph import Graph, Node
+from pyconv.fusion.epilogue import added_to
 from pyconv.ops.activation import NO_ACTIVATION, Activation, ActivationGrad
 from pyconv.ops.batch_norm import BatchNorm, BatchNormGrad
-from pyconv.ops.elementwise import Elementwise
 from pyconv.ops.pooling import Pool, PoolGrad
 
 _RESIDUAL = 5  # among the inputs of BatchNorm
@@ -25,35 +23,20 @@ def fuse_batch_norm(graph: Graph) -> None:
         _take_pool_grad(graph, grad)
 
 
-def _stand_in(
-    graph: Graph, old: Sequence[Var], op: BatchNorm | BatchNormGrad, inputs: Sequence[Var | None]
-) -> Node[BatchNorm]:
-    """Give `old` from a new call, which runs where the first of them was made."""
-    assert old[0].node is not None
-    new = graph.add(op, inputs, position=old[0].node.position)
-    for before, after in zip(old, new, strict=False):
-        if before.used:
-            graph.replace(before, after)
-    return new[0].node  # type: ignore[return-value]
-
-
 def _take_residual(graph: Graph, norm: Node[BatchNorm]) -> Node[BatchNorm]:
-    y = norm.outputs[0]
-    add = y.only_user(Elementwise)
-    if not add or add.op != Elementwise("add", (None, None)) or add.input(0).meta != add.input(1).meta:
-        return norm
-    return _stand_in(graph, add.outputs, norm.op, [*norm.inputs[:_RESIDUAL], add.input(add.input(0) is y)])
+    found = added_to(norm.outputs[0])
+    return graph.substitute(found[0].outputs, norm.op, [*norm.inputs[:_RESIDUAL], found[1]]) if found else norm
 
 
 def _take_activation(graph: Graph, norm: Node[BatchNorm]) -> Node[BatchNorm]:
     user = norm.outputs[0].only_user(Activation)
-    return _stand_in(graph, user.outputs, norm.op.replace(activation=user.op), norm.inputs) if user else norm
+    return graph.substitute(user.outputs, norm.op.replace(activation=user.op), norm.inputs) if user else norm
 
 
 def _take_pool(graph: Graph, norm: Node[BatchNorm]) -> None:
     pool = norm.outputs[0].only_user(Pool)
     if pool and pool.op.window.fusable and not pool.op.indices:
-        _stand_in(graph, pool.outputs, norm.op.replace(pool=pool.op.window.mode), norm.inputs)
+        graph.substitute(pool.outputs, norm.op.replace(pool=pool.op.window.mode), norm.inputs)
 
 
 def _take_activation_grad(graph: Graph, norm: Node[BatchNorm]) -> None:
@@ -67,8 +50,8 @@ def _take_activation_grad(graph: Graph, norm: Node[BatchNorm]) -> None:
                 if grad.op.activation == NO_ACTIVATION and grad.inputs[2:6] == norm.inputs[:4]:
                     # The gradient before the activation is also the residual's.
                     old = *grad.outputs[:3], slope.outputs[0]
-                    _stand_in(
-                        graph, old, grad.op.replace(activation=activation.op), [slope.input(0), None, *norm.inputs]
+                    graph.substitute(
+                        old, grad.op.replace(activation=activation.op), [slope.input(0), None, *norm.inputs]
                     )
                     break
 
@@ -77,4 +60,4 @@ def _take_pool_grad(graph: Graph, grad: Node[BatchNormGrad]) -> None:
     dy = grad.input(0)
     unpool = dy.made_by(PoolGrad)
     if unpool and unpool.op.window.fusable and dy.only_user(BatchNormGrad):
-        _stand_in(graph, grad.outputs, grad.op.replace(pool=unpool.op.window.mode), [*unpool.inputs, *grad.inputs[2:]])
+        graph.substitute(grad.outputs, grad.op.replace(pool=unpool.op.window.mode), [*unpool.inputs, *grad.inputs[2:]])
