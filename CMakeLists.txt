@@ -45,7 +45,7 @@ pybind11_add_module(_pyconv NO_EXTRAS ${runtime_sources})
 target_compile_options(_pyconv PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-O2>)
 target_link_libraries(_pyconv PRIVATE Threads::Threads)
 
-# Compiles kernels into the namespace pyconv::<name>, and links them after all that came before.
+# Compiles kernels into the namespace pyconv::<name>.
 function(pyconv_add_kernels name)
   add_library(${name}_kernels OBJECT ${ARGN})
   target_compile_definitions(${name}_kernels PRIVATE PYCONV_TARGET=${name})
@@ -64,11 +64,14 @@ set_source_files_properties(csrc/cpu/map_loops.cpp PROPERTIES COMPILE_OPTIONS
                             "$<$<CXX_COMPILER_ID:GNU>:-fschedule-insns;-fsched-pressure>")
 
 # Of an inline function that several objects hold (std::vector's, say) the linker keeps the first copy. With the
-# instruction sets linked last, oldest first, that copy runs wherever any of its callers can.
+# instruction sets linked last, oldest first, that copy runs wherever any of its callers can. They are archives
+# because those come after every object file.
 foreach(isa IN LISTS known_isas)
   if(isa IN_LIST PYCONV_ISAS)
-    pyconv_add_kernels(${isa} ${tuned_sources})
+    add_library(${isa}_kernels STATIC ${tuned_sources})
+    target_compile_definitions(${isa}_kernels PRIVATE PYCONV_TARGET=${isa})
     target_compile_options(${isa}_kernels PRIVATE ${${isa}_flags} -ffp-contract=fast)
+    target_link_libraries(_pyconv PRIVATE $<LINK_LIBRARY:WHOLE_ARCHIVE,${isa}_kernels>)
   endif()
 endforeach()
 
