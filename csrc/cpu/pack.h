@@ -31,6 +31,10 @@ inline void copy_floats(const float* from, float* to, int64_t count) {
   for_each_vector(count, [=](int64_t i, int lanes) { store(to + i, load(from + i, lanes), lanes); });
 }
 
+inline void copy_rows(const float* from, int64_t from_row, float* to, int64_t to_row, int64_t rows, int64_t columns) {
+  for (int64_t i = 0; i < rows; ++i) copy_floats(from + i * from_row, to + i * to_row, columns);
+}
+
 inline void add_floats(const float* from, float* to, int64_t count) {
   for_each_vector(count,
                   [=](int64_t i, int lanes) { store(to + i, load(to + i, lanes) + load(from + i, lanes), lanes); });

@@ -5,11 +5,12 @@
 // form a class, and a tile takes its rows from one class, so neither padding nor the gaps of a strided gradient are
 // ever multiplied. Each thread packs a block of the filter that fits its L2 cache, and sweeps bands of the map with it.
 // A band to be pooled lives only in the cache. The limit is the rate of multiply-adds, or memory for depthwise layers.
-#include <numeric>
+
 #include <vector>
 
 #include "cpu/conv/panels.h"
 #include "cpu/conv/sparse.h"
+#include "cpu/conv/tap_classes.h"
 #include "cpu/epilogue.h"
 #include "cpu/tasks.h"
 
@@ -20,50 +21,6 @@ constexpr int64_t kBlockFloats = 96 << 10;  // of packed filter
 constexpr int64_t kBandFloats = 48 << 10;   // of source and target
 constexpr int64_t kRowBatch = 96;           // rows that visit all panels of a block together
 constexpr int64_t kMaxDepth = 1 << 17;      // a longer sum in float32 would break the promise of 1e-5
-
-// Target coordinates that use the same taps, at the same distances.
-struct TapClass {
-  int64_t first_tap, taps, first_distance;
-  std::vector<int64_t> members;
-};
-
-// Tap t of target o reads the source at (o * multiplier + t * dilation - padding) / divisor, if that is whole.
-struct Axis {
-  int64_t source, target, taps, multiplier, divisor;
-  int64_t tap_step, distance_step;  // between the taps of a class
-  std::vector<TapClass> classes;
-  std::vector<int32_t> class_of;
-
-  Axis(int64_t source, int64_t target, int64_t used, int64_t taps, const ConvAxis& conv, bool gradient)
-      : source(source),
-        target(target),
-        taps(taps),
-        multiplier(gradient ? 1 : conv.stride),
-        divisor(gradient ? conv.stride : 1),
-        tap_step(divisor / std::gcd(divisor, conv.dilation)),
-        distance_step(conv.dilation / std::gcd(divisor, conv.dilation)) {
-    const int64_t padding = gradient ? (taps - 1) * conv.dilation - conv.padding : conv.padding;
-    for (int64_t o = 0; o < used; ++o) {
-      int64_t first = 0, count = 0, distance = 0;
-      for (int64_t t = taps - 1; t >= 0; --t) {
-        const int64_t at = o * multiplier + t * conv.dilation - padding;
-        if (at >= 0 && at % divisor == 0 && at / divisor < source)
-          first = t, ++count, distance = at / divisor - base(o);
-      }
-      size_t i = 0;
-      while (i < classes.size() &&
-             (classes[i].first_tap != first || classes[i].taps != count || classes[i].first_distance != distance))
-        ++i;
-      if (i == classes.size()) classes.push_back({first, count, distance, {}});
-      classes[i].members.push_back(o);
-      class_of.push_back(i);
-    }
-  }
-
-  // About how far past its base a target reads.
-  int64_t reach() const { return taps / 2 / divisor; }
-  int64_t base(int64_t o) const { return divisor == 1 ? o * multiplier : uint32_t(o) / uint32_t(divisor); }
-};
 
 // Panels that are packed together.
 struct Block {
@@ -91,13 +48,14 @@ class Direct {
         epilogue_(activation),
         pool_(gradient ? FusedPool::None : shape.pool),
         rows_per_line_(pool_ == FusedPool::None ? 1 : 2),
-        rows_(axis(shape.H, shape.P, shape.R, shape.rows)),
-        columns_(axis(shape.W, shape.Q, shape.S, shape.columns)),
+        widening_(widen()),
+        rows_(axis(reading(shape.H, shape.P, shape.R, shape.rows), gradient ? shape.P : shape.H)),
+        columns_(axis(widening_.wide, gradient ? shape.Q : shape.W)),
         source_channels_(gradient ? shape.K : shape.C),
-        target_channels_(gradient ? shape.C : shape.K),
+        target_channels_((gradient ? shape.C : shape.K) * widening_.factor),
         reads_(source_channels_ / shape.groups),
-        depth_(shape.R * shape.S * reads_),
-        image_lines_(rows_.target / rows_per_line_),
+        depth_(rows_.taps * columns_.taps * reads_),
+        image_lines_(rows_.targets / rows_per_line_),
         threads_(threads) {
     split_work();
     packed_floats_ = 0;
@@ -108,13 +66,21 @@ class Direct {
     }
     // A band may step over the odd last row of each image in it.
     const int64_t band_rows = 2 * band_lines_ + ceil_div(band_lines_, image_lines_);
-    band_floats_ = pool_ == FusedPool::None ? 0 : whole_lines(band_rows * columns_.target * target_channels_);
-    run_floats_ = whole_lines(shape.R * shape.S * sizeof(Run) / sizeof(float));
+    band_floats_ = pool_ == FusedPool::None ? 0 : whole_lines(band_rows * columns_.targets * target_channels_);
+    run_floats_ = whole_lines(rows_.taps * columns_.taps * sizeof(Run) / sizeof(float));
   }
 
   int64_t scratch_floats() const { return threads_ * thread_floats(); }
 
-  void run(const Data& data, float* scratch) const {
+  void run(Data data, float* scratch) const {
+    float repeated[2][kPanel];
+    const auto repeat = [&](const float*& values, float* copies) {
+      if (!values || widening_.factor == 1) return;
+      copy_rows(values, 0, copies, shape_.K, widening_.factor, shape_.K);
+      values = copies;
+    };
+    repeat(data.scale, repeated[0]), repeat(data.bias, repeated[1]);
+
     Tasks tasks(blocks_.size() * parts_, threads_);
     parallel(tasks.threads(), [&](int thread, int) {
       const Workspace space = workspace(scratch, thread);
@@ -131,9 +97,20 @@ class Direct {
   }
 
  private:
-  Axis axis(int64_t input, int64_t output, int64_t taps, const ConvAxis& conv) const {
-    if (gradient_) return Axis(output, input, input, taps, conv, true);
-    return Axis(input, output, output - output % rows_per_line_, taps, conv, false);
+  // The gradient counts its taps backwards.
+  Reading reading(int64_t inputs, int64_t outputs, int64_t taps, const ConvAxis& conv) const {
+    if (gradient_) return {inputs, taps, 1, conv.dilation, (taps - 1) * conv.dilation - conv.padding, conv.stride};
+    return {outputs, taps, conv.stride, conv.dilation, conv.padding, 1};
+  }
+
+  Widening widen() const {
+    const Reading columns = reading(shape_.W, shape_.Q, shape_.S, shape_.columns);
+    if (pool_ != FusedPool::None || shape_.groups > 1) return Widening(columns);
+    return {columns, gradient_ ? shape_.C : shape_.K, shape_.R * (gradient_ ? shape_.K : shape_.C)};
+  }
+
+  Axis axis(const Reading& reading, int64_t sources) const {
+    return {reading, sources, reading.targets - reading.targets % rows_per_line_};
   }
 
   int64_t thread_floats() const { return run_floats_ + packed_floats_ + band_floats_; }
@@ -146,9 +123,9 @@ class Direct {
 
   // A task is one block of the filter on one part of the lines, where a line is a row of the stored map.
   void split_work() {
-    const int64_t lines = shape_.N * image_lines_, line_pixels = rows_per_line_ * columns_.target;
+    const int64_t lines = shape_.N * image_lines_, line_pixels = rows_per_line_ * columns_.targets;
     const int64_t pixels = lines * line_pixels;
-    const bool deep = depth_ * kPanel > 3 * kBlockFloats / 2;
+    const bool deep = depth_ * kPanel > 3 * kBlockFloats / 2 && widening_.factor == 1;
     panels_ = split_panels(shape_, reads_, target_channels_ / shape_.groups, deep ? 2 : kTileVectors);
 
     // With few pixels, packing counts, so the threads should share out the filter and not the map.
@@ -181,6 +158,7 @@ class Direct {
 
   // Each panel becomes (taps, channels read, panel). The gradient's filter is transposed and turned half a circle.
   void pack(const float* filter, const Block& block, float* packed) const {
+    if (widening_.factor > 1) return pack_wide(filter, packed);
     const int64_t taps = shape_.R * shape_.S, K = shape_.K, group_inputs = shape_.group_inputs();
     for (int64_t i = block.begin; i < block.end; ++i) {
       const Panel& panel = panels_[i];
@@ -196,6 +174,21 @@ class Direct {
     }
   }
 
+  // The wide filter is a single panel.
+  void pack_wide(const float* filter, float* packed) const {
+    const int64_t R = shape_.R, S = shape_.S, K = shape_.K, width = panels_[0].width(),
+                  writes = gradient_ ? shape_.C : K;
+    zero_floats(packed, depth_ * width);
+    widening_.for_each_tap([&](int64_t pixel, int64_t s, int64_t wide_tap) {
+      for (int64_t r = 0; r < R; ++r) {
+        const float* from = filter + (gradient_ ? R * S - 1 - (r * S + s) : r * S + s) * shape_.C * K;
+        float* to = packed + (r * columns_.taps + wide_tap) * reads_ * width + pixel * writes;
+        gradient_ ? transpose_matrix(from, K, to, width, K, writes, false)
+                  : copy_rows(from, K, to, width, reads_, writes);
+      }
+    });
+  }
+
   // Lists the taps of a class. A row of taps is one run where it has a single step in both operands.
   void list_runs(const TapClass& row, const TapClass& column, Run* runs, Tile& tile) const {
     const bool adjacent = reads_ == source_channels_ && columns_.distance_step == 1;
@@ -207,16 +200,17 @@ class Direct {
       for (int64_t s = 0; s < (merged ? 1 : column.taps); ++s) {
         const int64_t down = row.first_distance + r * rows_.distance_step;
         const int64_t across = column.first_distance + s * columns_.distance_step;
-        const int64_t tap = (row.first_tap + r * rows_.tap_step) * shape_.S + column.first_tap + s * columns_.tap_step;
-        *runs++ = {(down * columns_.source + across) * source_channels_, tap * reads_};
+        const int64_t tap =
+            (row.first_tap + r * rows_.tap_step) * columns_.taps + column.first_tap + s * columns_.tap_step;
+        *runs++ = {(down * columns_.sources + across) * source_channels_, tap * reads_};
       }
     }
     tile.run_count = runs - tile.runs;
   }
 
   int64_t line_offset(int64_t line) const {
-    const int64_t row = line / image_lines_ * rows_.target + line % image_lines_ * rows_per_line_;
-    return row * columns_.target * target_channels_;
+    const int64_t row = line / image_lines_ * rows_.targets + line % image_lines_ * rows_per_line_;
+    return row * columns_.targets * target_channels_;
   }
 
   // Fetches the source and the target of the `count` lines from `begin` on, while the lines before them are computed.
@@ -224,10 +218,10 @@ class Direct {
     const int64_t end = std::min(begin + count, shape_.N * image_lines_);
     if (begin == end) return {};
     const Panel &first = panels_[block.begin], &last = panels_[block.end - 1];
-    const int64_t tiles = (block.end - block.begin) * first.tiles(count * rows_per_line_ * columns_.target);
+    const int64_t tiles = (block.end - block.begin) * first.tiles(count * rows_per_line_ * columns_.targets);
     const auto source_pixel = [&](int64_t line) {
-      const int64_t row = rows_.base(line % image_lines_ * rows_per_line_) + rows_.reach();
-      return (line / image_lines_ * rows_.source + std::clamp<int64_t>(row, 0, rows_.source)) * columns_.source;
+      const int64_t row = rows_.base(line % image_lines_ * rows_per_line_) + rows_.taps / 2 / rows_.divisor;
+      return (line / image_lines_ * rows_.sources + std::clamp<int64_t>(row, 0, rows_.sources)) * columns_.sources;
     };
     const int64_t from = source_pixel(begin),
                   reads = last.channel - first.channel + (is_depthwise(shape_) ? last.columns : reads_);
@@ -237,12 +231,12 @@ class Direct {
                      source_channels_, tiles};
     if (pool_ == FusedPool::None)
       ahead.second = {(data.addend ? data.addend : data.target) + line_offset(begin) + first.column,
-                      (end - begin) * columns_.target, last.end() - first.column, target_channels_, tiles};
+                      (end - begin) * columns_.targets, last.end() - first.column, target_channels_, tiles};
     return ahead;
   }
 
   void run_band(const Data& data, const Workspace& space, const Block& block, int64_t begin, int64_t end) const {
-    const int64_t origin = line_offset(begin), pitch = columns_.target * target_channels_;
+    const int64_t origin = line_offset(begin), pitch = columns_.targets * target_channels_;
     float* const band = pool_ == FusedPool::None ? data.target + origin : space.band;
     int64_t a_rows[kRowBatch], c_rows[kRowBatch], count = 0;
     Tile tile;
@@ -279,8 +273,8 @@ class Direct {
         for (int64_t n = first_image; n <= last_image; ++n) {
           for (auto row = n == first_image ? from : members.begin(); row != (n == last_image ? to : members.end());
                ++row) {
-            const int64_t source = (n * rows_.source + rows_.base(*row)) * columns_.source * source_channels;
-            const int64_t target = (n * rows_.target + *row) * pitch - origin;
+            const int64_t source = (n * rows_.sources + rows_.base(*row)) * columns_.sources * source_channels;
+            const int64_t target = (n * rows_.targets + *row) * pitch - origin;
             for (const int64_t column : column_class.members) {
               a_rows[count] = source + columns_.base(column) * source_channels;
               c_rows[count] = target + column * target_channels;
@@ -297,7 +291,7 @@ class Direct {
   // What the tiles cannot do in registers: a smooth activation, and the pool.
   void finish_band(const Data& data, float* band, const Block& block, int64_t begin, int64_t end) const {
     const int64_t first = panels_[block.begin].column, channels = panels_[block.end - 1].end() - first;
-    const int64_t K = target_channels_, Q = columns_.target;
+    const int64_t K = target_channels_, Q = columns_.targets;
     if (pool_ == FusedPool::None) return epilogue_.activate(band + first, (end - begin) * Q, channels, K);
     for (int64_t line = begin; line < end; ++line) {
       float* pair = band + line_offset(line) - line_offset(begin) + first;
@@ -312,6 +306,7 @@ class Direct {
   Epilogue epilogue_;
   FusedPool pool_;
   int64_t rows_per_line_;
+  Widening widening_;
   Axis rows_, columns_;
   int64_t source_channels_, target_channels_;
   int64_t reads_;  // source channels that one target channel sees

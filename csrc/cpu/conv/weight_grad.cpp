@@ -10,6 +10,7 @@
 #include "cpu/conv/panels.h"
 #include "cpu/conv/sparse.h"
 #include "cpu/conv/sums.h"
+#include "cpu/conv/widening.h"
 #include "cpu/epilogue.h"
 
 namespace pyconv::PYCONV_TARGET {
@@ -188,17 +189,47 @@ class WeightGrad {
   int64_t parts_;
 };
 
+// Adds up the copies of the filter, and of the bias, in the gradient of a widened layer.
+void fold_wide(const ConvShape& shape, const Widening& widening, const Data& wide, const Data& real) {
+  const int64_t C = shape.C, K = shape.K;
+  zero_floats(real.dw, shape.R * shape.S * C * K);
+  widening.for_each_tap([&](int64_t pixel, int64_t s, int64_t wide_tap) {
+    for (int64_t r = 0; r < shape.R; ++r)
+      for (int64_t c = 0; c < C; ++c)
+        add_floats(wide.dw + (((r * widening.wide.taps + wide_tap) * C + c) * widening.factor + pixel) * K,
+                   real.dw + ((r * shape.S + s) * C + c) * K, K);
+  });
+  if (!real.dbias) return;
+  zero_floats(real.dbias, K);
+  add_rows(wide.dbias, widening.factor, K, K, real.dbias);
+}
+
 Launch prepare_conv_weight_grad(Call& call) {
   const ConvCall op(call, ConvPass::WeightGrad);
   if (op.dtype != DType::Float32) return {};
   if (Launch sparse = prepare_sparse_weight_grad(call, op)) return sparse;
-  const WeightGrad gradient(op.shape, threads_for(call, op.shape));
+
+  ConvShape shape = op.shape;
+  const Reading columns = {shape.Q, shape.S, shape.columns.stride, shape.columns.dilation, shape.columns.padding, 1};
+  const bool plain = shape.pool == FusedPool::None && shape.groups == 1;
+  const Widening widening = plain ? Widening(columns, shape.K, shape.R * shape.C) : Widening(columns);
+  const Reading& wide = widening.wide;
+  shape.Q = wide.targets, shape.S = wide.taps, shape.K *= widening.factor;
+  shape.columns = {wide.multiplier, wide.padding, wide.dilation};
+
+  const WeightGrad gradient(shape, threads_for(call, shape));
   if (!gradient.worthwhile()) return {};
-  call.scratch_bytes = gradient.scratch_floats() * sizeof(float);
+  const int64_t wide_floats = widening.factor == 1 ? 0 : shape.R * shape.S * shape.C * shape.K;
+  call.scratch_bytes = (gradient.scratch_floats() + wide_floats + shape.K) * sizeof(float);
   return [=](const Frame& frame) {
-    gradient.run({frame.data<float>(op.input), frame.data<float>(op.output), frame.data<uint8_t>(op.winners),
-                  frame.data<float>(op.filter), frame.data<float>(op.bias)},
-                 static_cast<float*>(frame.scratch));
+    float* const scratch = static_cast<float*>(frame.scratch);
+    const Data real = {frame.data<float>(op.input), frame.data<float>(op.output), frame.data<uint8_t>(op.winners),
+                       frame.data<float>(op.filter), frame.data<float>(op.bias)};
+    if (widening.factor == 1) return gradient.run(real, scratch);
+    float* const sums = scratch + gradient.scratch_floats();
+    const Data widened = {real.x, real.dy, nullptr, sums, sums + wide_floats};
+    gradient.run(widened, scratch);
+    fold_wide(op.shape, widening, widened, real);
   };
 }
 
