@@ -3,6 +3,7 @@
 // Coefficients lie in tables that repeat the channels up to a whole number of vectors, so few channels waste no lanes.
 #include <numeric>
 
+#include "cpu/epilogue.h"
 #include "cpu/simd_math.h"
 #include "cpu/vectors.h"
 #include "math/batch_norm_call.h"
@@ -11,16 +12,10 @@
 namespace pyconv::PYCONV_TARGET {
 namespace {
 
-// A run of elements that begins at channel 0 and is at most as long as the tables.
-struct Span {
-  int64_t at, count;
-  int64_t output_at;  // in y or dy
-  int tap;            // its place in its pooling window, or kDropped
-};
-constexpr int kDropped = 4;
+constexpr int64_t kAhead = 1024;  // floats to prefetch by
 
-// Cuts a map into lines, which the threads share, and lines into spans. Behind a pool, a line is a row of an image
-// and a span is a pixel; else both are as long as the tables.
+// Cuts a map into lines, which the threads share. A line is as long as the tables or, behind a pool, a row of
+// windows, which may be cut short by an odd edge.
 struct Walk {
   int64_t size, H, W, C;
   bool pooled;
@@ -31,8 +26,8 @@ struct Walk {
       : size(x.size()), H(x.shape[1]), W(x.shape[2]), C(x.shape[3]), pooled(pooled) {
     const int64_t period = std::lcm<int64_t>(C, kLanes);
     width = pooled || period > 1024 ? C : std::min(round_up(256, period), size);
-    lines = pooled ? size / W / C : ceil_div(size, width);
-    block_lines = pooled ? ceil_div(64, W) : 64;  // few enough terms to add in float32
+    lines = pooled ? x.shape[0] * ceil_div(H, 2) : ceil_div(size, width);
+    block_lines = pooled ? ceil_div(128, W) : 64;  // few enough terms to add in float32
     threads = streaming_threads(size, int(std::min<int64_t>(call.threads, lines)));
   }
 
@@ -47,20 +42,31 @@ struct Walk {
     }
   }
 
+  // Without a pool: calls body(at, c, lanes) for each vector, which is at `at + c` in the map and `c` in the tables.
   template <class Body>
-  PYCONV_INLINE void spans(Range block, const Body& body) const {
-    for (int64_t line = block.begin; line < block.end; ++line) {
-      if (!pooled) {
-        body(Span{line * width, std::min(width, size - line * width), line * width, 0});
-        continue;
+  PYCONV_INLINE void vectors(Range lines, const Body& body) const {
+    for (int64_t at = lines.begin * width; at < lines.end * width; at += width)
+      for_vectors(0, std::min(width, size - at), [&](int64_t c, int lanes) PYCONV_LOOP_BODY { body(at, c, lanes); });
+  }
+
+  // Behind a pool: calls body(corners, out, c, lanes) for each vector of each whole window of `x`, and edge(at) for
+  // each pixel that no window covers. `corners` are places in the map, and `out` is one in the pooled map.
+  template <class Body, class Edge>
+  PYCONV_INLINE void windows(const float* x, Range lines, const Body& body, const Edge& edge) const {
+    const int64_t row = W * C, P = H / 2, Q = W / 2;
+    for (int64_t line = lines.begin; line < lines.end; ++line) {
+      const int64_t image = line / ceil_div(H, 2), p = line % ceil_div(H, 2), top = (image * H + 2 * p) * row;
+      int64_t at = top, ahead = top + 2 * row;  // the hardware loses track of two short rows read in turns
+      for (int64_t out = (image * P + p) * Q * C; p < P && at + C < top + row; at += 2 * C, out += C) {
+        const int64_t corners[] = {at, at + C, at + row, at + row + C};
+        for_vectors(0, C, [&](int64_t c, int lanes) PYCONV_LOOP_BODY {
+          for (int i = 0; i < 4 * lanes; i += 16) prefetch(x, ahead + i);
+          ahead += 4 * lanes;
+          body(corners, out, c, lanes);
+        });
       }
-      const int64_t h = line % H, output_row = (line / H * (H / 2) + h / 2) * (W / 2);
-      const int64_t covered = h / 2 < H / 2 ? W / 2 * 2 : 0;
-      for (int64_t w = 0; w < W; ++w) {
-        const bool inside = w < covered;
-        body(Span{(line * W + w) * C, C, inside ? (output_row + (w >> 1)) * C : 0,
-                  inside ? int((h & 1) * 2 + (w & 1)) : kDropped});
-      }
+      for (; at < top + row; at += C)
+        for (int below = 0; below <= (p < P); ++below) edge(at + below * row);
     }
   }
 
@@ -74,12 +80,12 @@ struct Walk {
 
 // Two sums for each channel. A thread adds a block in float32, and its blocks in float64.
 struct Sums {
-  const Walk& walk;
+  Walk walk;
   float* memory;
 
   static int64_t floats(const Walk& walk) { return walk.threads * 6 * walk.table(); }
 
-  // Calls body(span, first, second), which adds to those tables.
+  // Calls body(block, first, second), which adds to those tables.
   template <class Body>
   PYCONV_INLINE void gather(int thread, bool backwards, const Body& body) const {
     const int64_t table = walk.table();
@@ -88,7 +94,7 @@ struct Sums {
     std::fill_n(recent, 2 * table, 0.f);
     std::fill_n(total, 2 * table, 0.0);
     walk.blocks(thread, backwards, [&](Range block) PYCONV_LOOP_BODY {
-      walk.spans(block, [&](Span span) PYCONV_LOOP_BODY { body(span, recent, recent + table); });
+      body(block, recent, recent + table);
       for (int64_t i = 0; i < 2 * table; ++i) total[i] += recent[i], recent[i] = 0;
     });
   }
@@ -110,13 +116,28 @@ struct Sums {
   double* totals(int thread) const { return reinterpret_cast<double*>(memory + (thread * 6 + 2) * walk.table()); }
 };
 
-PYCONV_INLINE void add_to(float* sums, Vec terms, int lanes) { store(sums, load(sums) + terms, lanes); }
+// Stores the whole vector, since the next load would stall on a masked store.
+PYCONV_INLINE void add_to(float* sums, Vec terms, int lanes) {
+  store(sums, load(sums) + (lanes == kLanes ? terms : lane_numbers() < lanes ? terms : Vec{}));
+}
 
 // The mean of a few scattered pixels: near enough to the true one that squares about it lose nothing.
 float guess_mean(const float* channel, int64_t pixels, int64_t C) {
   double sum = 0;
   for (double place : {0.113, 0.382, 0.631, 0.877}) sum += channel[int64_t(place * pixels) * C];
   return float(sum / 4);
+}
+
+// Here and below, arguments are copies that no store can alias, so that they stay in registers.
+void add_up_distances(const Sums sums, const float* x, const float* center, int thread) {
+  sums.gather(thread, true, [&](Range block, float* first, float* second) PYCONV_LOOP_BODY {
+    sums.walk.vectors(block, [&](int64_t at, int64_t c, int lanes) PYCONV_LOOP_BODY {
+      prefetch(x, at + c + kAhead);
+      const Vec distance = load(x + at + c, lanes) - load(center + c);
+      add_to(first + c, distance, lanes);
+      add_to(second + c, distance * distance, lanes);
+    });
+  });
 }
 
 Launch prepare_batch_norm_stats(Call& call) {
@@ -130,15 +151,7 @@ Launch prepare_batch_norm_stats(Call& call) {
     const Sums sums{walk, center + walk.table()};
     const double share = 1.0 / norm.pixels;
     const auto measure = [&] {
-      parallel(walk.threads, [&sums, x, center](int thread, int) {
-        sums.gather(thread, true, [=](Span span, float* first, float* second) PYCONV_LOOP_BODY {
-          for_vectors(0, span.count, [&](int64_t c, int lanes) PYCONV_LOOP_BODY {
-            const Vec distance = load(x + span.at + c, lanes) - load(center + c);
-            add_to(first + c, distance, lanes);
-            add_to(second + c, distance * distance, lanes);
-          });
-        });
-      });
+      parallel(walk.threads, [&](int thread, int) { add_up_distances(sums, x, center, thread); });
       sums.combine();
     };
     const auto squares = [&](int64_t c) { return sums.second(c) - sums.first(c) * sums.first(c) * share; };
@@ -163,7 +176,7 @@ Launch prepare_batch_norm_stats(Call& call) {
   return activation_grad(activation, x, dy);
 }
 
-// The layer in one run, at the vector `c` of a span that starts at `at`. The start of scratch holds its tables.
+// The layer in one run, at the element `at + c` of x and `c` of the tables. The start of scratch holds its tables.
 struct Layer {
   static constexpr int kTables = 3;
 
@@ -206,12 +219,9 @@ struct Layer {
   }
 
   // The gradient before the activation.
-  PYCONV_INLINE Vec grad(const Span& span, int64_t c, int lanes) const {
-    Vec dy = load(output + span.output_at + c, lanes);
-    if (pool == FusedPool::Max) dy = load_bytes(winners + span.output_at + c, lanes) == span.tap ? dy : Vec{};
-    if (pool == FusedPool::Avg) dy = span.tap == kDropped ? Vec{} : dy * 0.25f;
+  PYCONV_INLINE Vec grad(Vec dy, int64_t at, int64_t c, int lanes) const {
     if (activation.kind == Activation::kNone) return dy;
-    const Vec z = before_activation(span.at, c, lanes);
+    const Vec z = before_activation(at, c, lanes);
     if (__builtin_expect(activation.kind == Activation::kRelu, true))
       return activation_grad({Activation::kRelu}, z, dy);
     return activation_grad_any(activation, z, dy);
@@ -219,30 +229,21 @@ struct Layer {
 };
 
 void apply_plain(const Layer layer, const Walk walk, int thread) {
-  walk.spans(share(walk.lines, thread, walk.threads), [&](Span span) PYCONV_LOOP_BODY {
-    for_vectors(0, span.count, [&](int64_t c, int lanes) PYCONV_LOOP_BODY {
-      store(layer.output + span.at + c, layer.value(span.at, c, lanes), lanes);
-    });
+  walk.vectors(share(walk.lines, thread, walk.threads), [&](int64_t at, int64_t c, int lanes) PYCONV_LOOP_BODY {
+    store(layer.output + at + c, layer.value(at, c, lanes), lanes);
   });
 }
 
 void apply_pooled(const Layer layer, const Walk walk, int thread) {
-  const int64_t C = walk.C, P = walk.H / 2, Q = walk.W / 2, below = walk.W * C;
-  const Range rows = share(walk.lines / walk.H * P, thread, walk.threads);
-  for (int64_t row = rows.begin; row < rows.end; ++row) {
-    int64_t at = (row / P * walk.H + row % P * 2) * below;
-    for (int64_t out = row * Q * C; out < (row + 1) * Q * C; out += C, at += 2 * C)
-      for_vectors(0, C, [&](int64_t c, int lanes) PYCONV_LOOP_BODY {
-        const Vec taps[] = {layer.value(at, c, lanes), layer.value(at + C, c, lanes), layer.value(at + below, c, lanes),
-                            layer.value(at + below + C, c, lanes)};
-        if (layer.pool == FusedPool::Avg)
-          return store(layer.output + out + c, (taps[0] + taps[1] + (taps[2] + taps[3])) * 0.25f, lanes);
-        Contest contest{taps[0], IVec{}};
-        for (int tap = 1; tap < 4; ++tap) contest.offer(taps[tap], tap);
-        store(layer.output + out + c, contest.best, lanes);
-        if (layer.winners) store_bytes(layer.winners + out + c, contest.winner, lanes);
-      });
-  }
+  const auto window = [&](const int64_t (&corners)[4], int64_t out, int64_t c, int lanes) PYCONV_LOOP_BODY {
+    Vec values[4];
+#pragma GCC unroll 4
+    for (int i = 0; i < 4; ++i) values[i] = layer.value(corners[i], c, lanes);
+    IVec winner{};
+    store(layer.output + out + c, pool_window(layer.pool, values, winner), lanes);
+    if (layer.winners) store_bytes(layer.winners + out + c, winner, lanes);
+  };
+  walk.windows(layer.x, share(walk.lines, thread, walk.threads), window, [](int64_t) {});
 }
 
 Launch prepare_batch_norm_apply(Call& call) {
@@ -256,25 +257,71 @@ Launch prepare_batch_norm_apply(Call& call) {
   };
 }
 
+// One vector of x in the backward pass.
+struct Element {
+  int64_t at;
+  Vec centered, grad;  // x - mean, and the gradient before the activation
+};
+
+// Calls body(elements, c, lanes) all over these lines, with an array of one vector or of a window's four.
+template <bool kPooled, class Body>
+PYCONV_INLINE void for_elements(const Layer& layer, const Walk& walk, Range lines, const Body& body) {
+  const auto element = [&](Vec dy, int64_t at, int64_t c, int lanes) PYCONV_LOOP_BODY {
+    return Element{at + c, layer.centered(at, c, lanes), layer.grad(dy, at, c, lanes)};
+  };
+  if constexpr (kPooled) {
+    const auto window = [&](const int64_t (&corners)[4], int64_t out, int64_t c, int lanes) PYCONV_LOOP_BODY {
+      const Vec dy = load(layer.output + out + c, lanes) * (layer.winners ? 1 : 0.25f);
+      const IVec winner = layer.winners ? load_bytes(layer.winners + out + c, lanes) : IVec{};
+      const auto corner = [&](int i) PYCONV_LOOP_BODY {
+        return element(winner == (layer.winners ? i : 0) ? dy : Vec{}, corners[i], c, lanes);
+      };
+      const Element elements[] = {corner(0), corner(1), corner(2), corner(3)};
+      body(elements, c, lanes);
+    };
+    walk.windows(layer.x, lines, window, [&](int64_t at) PYCONV_LOOP_BODY {
+      for_vectors(0, walk.C, [&](int64_t c, int lanes) PYCONV_LOOP_BODY {
+        const Element elements[] = {{at + c, layer.centered(at, c, lanes), Vec{}}};
+        body(elements, c, lanes);
+      });
+    });
+  } else {
+    walk.vectors(lines, [&](int64_t at, int64_t c, int lanes) PYCONV_LOOP_BODY {
+      prefetch(layer.x, at + c + kAhead);
+      prefetch(layer.output, at + c + kAhead);
+      const Element elements[] = {element(load(layer.output + at + c, lanes), at, c, lanes)};
+      body(elements, c, lanes);
+    });
+  }
+}
+
+template <bool kPooled>
 void add_up_grads(const Layer layer, const Sums sums, float* dresidual, int thread) {
-  sums.gather(thread, true, [&](Span span, float* first, float* second) PYCONV_LOOP_BODY {
-    for_vectors(0, span.count, [&](int64_t c, int lanes) PYCONV_LOOP_BODY {
-      const Vec grad = layer.grad(span, c, lanes), centered = layer.centered(span.at, c, lanes);
-      add_to(first + c, grad, lanes);
-      add_to(second + c, grad * centered, lanes);
-      if (dresidual) store(dresidual + span.at + c, grad, lanes);
+  sums.gather(thread, true, [&](Range block, float* first, float* second) PYCONV_LOOP_BODY {
+    for_elements<kPooled>(layer, sums.walk, block, [&](const auto& elements, int64_t c, int lanes) PYCONV_LOOP_BODY {
+      Vec sum{}, centered_sum{};
+#pragma GCC unroll 4
+      for (const Element& each : elements) {
+        sum += each.grad, centered_sum += each.grad * each.centered;
+        if (dresidual) store(dresidual + each.at, each.grad, lanes);
+      }
+      add_to(first + c, sum, lanes);
+      add_to(second + c, centered_sum, lanes);
     });
   });
 }
 
-// `offset` and `tilt` are tables of GradTerms, or null where the statistics are fixed.
-void spread_grads(const Layer layer, const Walk walk, const float* offset, const float* tilt, float* dx, int thread) {
-  walk.spans(share(walk.lines, thread, walk.threads), [&](Span span) PYCONV_LOOP_BODY {
-    for_vectors(0, span.count, [&](int64_t c, int lanes) PYCONV_LOOP_BODY {
-      Vec grad = layer.grad(span, c, lanes);
-      if (offset) grad -= fma(layer.centered(span.at, c, lanes), load(tilt + c), load(offset + c));
-      store(dx + span.at + c, grad * load(layer.scale + c), lanes);
-    });
+// `offset` and the table after it hold the GradTerms. It is null where the statistics are fixed.
+template <bool kPooled>
+void spread_grads(const Layer layer, const Walk walk, const float* offset, float* dx, int thread) {
+  const Range lines = share(walk.lines, thread, walk.threads);
+  for_elements<kPooled>(layer, walk, lines, [&](const auto& elements, int64_t c, int lanes) PYCONV_LOOP_BODY {
+#pragma GCC unroll 4
+    for (const Element& each : elements) {
+      const Vec through_statistics =
+          offset ? fma(each.centered, load(offset + walk.table() + c), load(offset + c)) : Vec{};
+      store(dx + each.at, (each.grad - through_statistics) * load(layer.scale + c), lanes);
+    }
   });
 }
 
@@ -283,13 +330,15 @@ Launch prepare_batch_norm_grad(Call& call) {
   if (norm.x.dtype != DType::Float32) return {};
   const Walk walk(call, norm.x, norm.pool != FusedPool::None);
   call.scratch_bytes = ((Layer::kTables + 2) * walk.table() + Sums::floats(walk)) * sizeof(float);
+  const auto add_up = walk.pooled ? add_up_grads<true> : add_up_grads<false>;
+  const auto spread = walk.pooled ? spread_grads<true> : spread_grads<false>;
   return [=](const Frame& frame) {
     Layer layer(frame, norm, walk);
     float *dx = frame.data<float>(norm.dx), *dresidual = frame.data<float>(norm.dresidual);
     float *offset = layer.shift + walk.table(), *tilt = offset + walk.table();
     if (norm.needs_sums() || dresidual) {
       const Sums sums{walk, tilt + walk.table()};
-      parallel(walk.threads, [&](int thread, int) { add_up_grads(layer, sums, dresidual, thread); });
+      parallel(walk.threads, [&](int thread, int) { add_up(layer, sums, dresidual, thread); });
       sums.combine();
       const Channels<float> channels = norm.channels<float>(frame);
       for (int64_t c = 0; c < walk.C; ++c) {
@@ -300,8 +349,7 @@ Launch prepare_batch_norm_grad(Call& call) {
     }
     if (!dx) return;
     if (dresidual && !walk.pooled) layer.output = dresidual, layer.activation = {};  // one tensor to read, not two
-    parallel(walk.threads,
-             [&](int thread, int) { spread_grads(layer, walk, norm.training ? offset : nullptr, tilt, dx, thread); });
+    parallel(walk.threads, [&](int thread, int) { spread(layer, walk, norm.training ? offset : nullptr, dx, thread); });
   };
 }
 

@@ -30,6 +30,18 @@ struct Pool {
   uint8_t* winners;
 };
 
+// The running maximum of a pooling window: the first of equals wins, and so does a NaN.
+struct Contest {
+  Vec best;
+  IVec winner;
+
+  PYCONV_INLINE void offer(Vec value, int tap) {
+    const IVec wins = (value > best) | (value != value);
+    winner = wins ? IVec{} + tap : winner;
+    best = wins ? value : best;
+  }
+};
+
 // Calls body(vectors, c, lanes) over the channels, with `vectors` a compile-time 4 or 1.
 template <class Body>
 PYCONV_INLINE void for_channels(int64_t C, const Body& body) {
@@ -59,6 +71,7 @@ void pool_rows(const Pool pool, Range rows) {
           for (int64_t s = column.begin; s < column.end; ++s) {
             const float* from = pool.map + (corner + r * row_step + s * column_step + c);
             for (int v = 0; v < vectors; ++v) {
+              prefetch(from + v * kLanes, down.stride * line);
               const Vec value = load(from + v * kLanes, lanes);
               kMax ? contests[v].offer(value, int(pool.window.winner(r, s))) : void(sums[v] += value);
             }
@@ -106,6 +119,27 @@ void unpool_rows(const Pool pool, Range rows) {
   }
 }
 
+// The gradient of windows that tile the input exactly, where each pixel of dy is read once.
+template <bool kMax>
+void spread_rows(const Pool pool, Range rows) {
+  const int64_t C = pool.C, R = pool.window.rows.kernel, S = pool.window.columns.kernel, Q = pool.window.columns.output;
+  const float share = 1.f / pool.window.count(pool.row_taps[0], pool.column_taps[0]);
+  float* dx = pool.map + rows.begin * Q * S * C;
+  for (int64_t index = rows.begin; index < rows.end; ++index) {
+    const int first_tap = int(index % R * S);
+    for (int64_t at = index / R * Q * C, end = at + Q * C; at < end; at += C, dx += S * C)
+      for_vectors(0, C, [&](int64_t c, int lanes) PYCONV_LOOP_BODY {
+        const Vec dy = load(pool.pooled + at + c, lanes);
+        const IVec column = kMax ? load_bytes(pool.winners + at + c, lanes) - first_tap : IVec{};
+        for (int s = 0; s < S; ++s) store(dx + s * C + c, kMax ? (column == s ? dy : Vec{}) : dy * share, lanes);
+      });
+  }
+}
+
+bool tiles(const WindowAxis& axis) {
+  return !axis.adaptive && !axis.padding && axis.stride == axis.kernel && axis.output * axis.kernel == axis.input;
+}
+
 Launch launch_rows(const Call& call, const PoolCall& pool, const Operand& result, void (*run)(Pool, Range)) {
   if (pool.map.dtype != DType::Float32 || pool.indices || (pool.winners && pool.winners.dtype != DType::UInt8))
     return {};
@@ -133,6 +167,8 @@ Launch prepare_pool_forward(Call& call) {
 Launch prepare_pool_grad(Call& call) {
   const PoolCall pool = PoolCall::grad(call);
   if (pool.window.rows.dilation > 1 || pool.window.columns.dilation > 1) return {};
+  if (tiles(pool.window.rows) && tiles(pool.window.columns))
+    return launch_rows(call, pool, pool.map, pool.window.max ? spread_rows<true> : spread_rows<false>);
   return launch_rows(call, pool, pool.map, pool.window.max ? unpool_rows<true> : unpool_rows<false>);
 }
 

@@ -17,17 +17,10 @@ PYCONV_INLINE void for_vectors(int64_t begin, int64_t end, const Body& body) {
   if (begin < end) body(begin, int(end - begin));
 }
 
-// The running maximum of a pooling window: the first of equals wins, and so does a NaN.
-struct Contest {
-  Vec best;
-  IVec winner;
-
-  PYCONV_INLINE void offer(Vec value, int tap) {
-    const IVec wins = (value > best) | (value != value);
-    winner = wins ? IVec{} + tap : winner;
-    best = wins ? value : best;
-  }
-};
+// For walks that the hardware does not foresee. The address need not be valid.
+PYCONV_INLINE void prefetch(const float* from, int64_t ahead) {
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(from) + ahead * sizeof(float)), 0, 2);
+}
 
 // How many of `threads` are worth waking to stream this many floats.
 inline int streaming_threads(int64_t floats, int threads) { return int(std::clamp<int64_t>(floats >> 13, 1, threads)); }

@@ -91,7 +91,7 @@ def test_statistics_lose_nothing_to_cancellation(target, kind):
 @pytest.mark.parametrize("mode", ["max", "avg"])
 @pytest.mark.parametrize(
     ("shape", "kernel", "stride", "padding"),
-    [((3, 9, 8, 85), 3, 2, 1), ((2, 7, 7, 1), 2, 3, 0), ((1, 20, 19, 6), 17, 1, 3)],
+    [((3, 9, 8, 85), 3, 2, 1), ((2, 7, 7, 1), 2, 3, 0), ((9, 12, 9, 21), 3, 3, 0), ((1, 20, 19, 6), 17, 1, 3)],
 )
 def test_pooling(target, mode, shape, kernel, stride, padding):
     x = normal(*shape).round(1)  # with ties
