@@ -16,16 +16,33 @@ namespace {
 
 constexpr int64_t kPatchFloats = 8 << 10;
 
-struct Entry {
-  int32_t place;  // of the winner's window in the patch
-  float gradient;
+// An entry is a nonzero gradient, and the place in the patch of its winner's window.
+struct Lists {
+  float* gradients;
+  int32_t *places, *lengths;
+  int64_t count, capacity;  // one list for each output channel
+
+  // Appends the lanes whose gradient is not zero. It may write a whole vector past the list's end.
+  PYCONV_INLINE void append(int64_t list, Vec gradient, IVec place) const {
+    int64_t end = list * capacity + lengths[list];
+#if defined(__AVX512F__)
+    const __mmask16 kept = _mm512_cmpneq_ps_mask(gradient, Vec{});
+    store(gradients + end, _mm512_maskz_compress_ps(kept, gradient));
+    _mm512_storeu_si512(places + end, _mm512_maskz_compress_epi32(kept, __m512i(place)));
+    end += __builtin_popcount(kept);
+#else
+    for (int lane = 0; lane < kLanes; ++lane) {
+      gradients[end] = gradient[lane], places[end] = place[lane];
+      end += gradient[lane] != 0;
+    }
+#endif
+    lengths[list] = end - list * capacity;
+  }
 };
 
 // One pass over all lists, for some rows of the window.
 struct Sweep {
-  const Entry* entries;
-  const int32_t* starts;  // of each output channel's list, and the end of the last
-  int64_t outputs;
+  Lists lists;
   float* patch;
   int64_t patch_row;
   float* filter;  // (outputs, window)
@@ -36,17 +53,18 @@ template <int Rows, int Vectors, bool ToInput>
 void sweep(const Sweep& job) {
   float* rows[Rows];
   PYCONV_EACH(r, Rows) rows[r] = job.patch + r * job.patch_row;
-  const Entry *entry = job.entries, *const entries = job.entries;
+  const Lists lists = job.lists;
   float* filter = job.filter;
-  for (int64_t k = 0; k < job.outputs; ++k, filter += job.window_floats) {
-    const Entry* const end = entries + job.starts[k + 1];
+  for (int64_t k = 0; k < lists.count; ++k, filter += job.window_floats) {
+    int64_t entry = k * lists.capacity;
+    const int64_t end = entry + lists.lengths[k];
     if (entry == end) continue;
     Vec window[Rows][Vectors];
     PYCONV_EACH(r, Rows)
     PYCONV_EACH(j, Vectors) window[r][j] = ToInput ? load(filter + (r * Vectors + j) * kLanes) : Vec{};
     do {
-      const int64_t place = entry->place;
-      const Vec gradient = splat(entry->gradient);
+      const int64_t place = lists.places[entry];
+      const Vec gradient = splat(lists.gradients[entry]);
       PYCONV_EACH(r, Rows) PYCONV_EACH(j, Vectors) {
         float* const at = rows[r] + place + j * kLanes;
         if constexpr (ToInput) {
@@ -107,31 +125,39 @@ class Sparse {
   int64_t filter_floats() const { return whole_lines(slices * shape.K * window_floats); }
   int64_t channels_in(int64_t index) const { return std::min(slice, shape.C - index * slice); }
 
-  // A thread's scratch is the patch, the lists, their starts and the windows' places.
-  int64_t thread_floats() const {
-    return patch.floats() + whole_lines(2 * most_entries() + shape.K + 1 + most_windows());
-  }
+  // A thread's scratch is the patch, the lists and the windows' places.
+  int64_t thread_floats() const { return patch.floats() + whole_lines((2 * capacity() + 1) * shape.K + capacity()); }
 
   Sweep list_entries(const float* dy, const uint8_t* winners, const Chunk& chunk, float* space) const {
-    Entry* const entries = reinterpret_cast<Entry*>(space + patch.floats());
-    int32_t *const starts = reinterpret_cast<int32_t*>(entries + most_entries()), *const places = starts + shape.K + 1;
+    const int64_t K = shape.K, entries = K * capacity();
+    int32_t *const integers = reinterpret_cast<int32_t*>(space + patch.floats() + entries), *const origins =
+                                                                                                integers + entries + K;
+    const Lists lists = {space + patch.floats(), integers, integers + entries, K, capacity()};
+    std::fill_n(lists.lengths, K, 0);
     int64_t windows = 0;
     for (int64_t image = 0; image < chunk.images; ++image)
       for (int64_t row = 0; row < chunk.rows; row += 2)
         for (int64_t column = 0; column < chunk.columns; column += 2)
-          places[windows++] = patch.pixel(image, row, column);
+          origins[windows++] = patch.pixel(image, row, column);
+
     const int32_t down = patch.pixel(0, 1, 0), across = patch.pixel(0, 0, 1);
-    const int32_t corners[] = {0, across, down, down + across};
-    const int64_t K = shape.K, first = chunks.stored_offset(chunk);
-    int64_t count = starts[0] = 0;
-    for (int64_t k = 0; k < K; ++k) {
-      for (int64_t i = 0, at = first + k; i < windows; ++i, at += K) {
-        entries[count] = {places[i] + corners[winners[at] & 3], dy[at]};
-        count += dy[at] != 0;
+    dy += chunks.stored_offset(chunk), winners += chunks.stored_offset(chunk);
+    for (int64_t first = 0; first < windows; first += kLanes) {
+      for (int64_t k = 0; k < K; k += kLanes) {
+        const int lanes = std::min<int64_t>(kLanes, K - k);
+        Vec gradients[kLanes], places[kLanes];
+#pragma GCC unroll 16
+        for (int i = 0; i < kLanes; ++i) {
+          const int64_t window = std::min(first + i, windows - 1);
+          const IVec winner = load_bytes(winners + window * K + k, lanes);
+          gradients[i] = window == first + i ? load(dy + window * K + k, lanes) : Vec{};
+          places[i] = Vec(origins[window] + ((winner & 1) != 0 ? across : 0) + ((winner & 2) != 0 ? down : 0));
+        }
+        transpose(gradients), transpose(places);
+        for (int i = 0; i < lanes; ++i) lists.append(k + i, gradients[i], IVec(places[i]));
       }
-      starts[k + 1] = count;
     }
-    return {entries, starts, K, space, patch.tap(1, 0), nullptr, window_floats};
+    return {lists, space, patch.tap(1, 0), nullptr, window_floats};
   }
 
   void sweep_slice(Sweep job, float* filter, int64_t index) const {
@@ -161,8 +187,7 @@ class Sparse {
   Patch patch;
 
  private:
-  int64_t most_windows() const { return chunks.largest().pixels() / 4; }
-  int64_t most_entries() const { return most_windows() * shape.K; }
+  int64_t capacity() const { return whole_vectors(chunks.largest().pixels() / 4); }
 
   int64_t chunk_pixels() const {
     const int64_t image = shape.stored_rows() * shape.stored_columns() * 4;
