@@ -1,10 +1,11 @@
 import itertools
 
+import _pyconv
 import numpy as np
 import pytest
 import torch
 from kernels.layouts import random_layout
-from kernels.raw_plan import run_kernel
+from kernels.raw_plan import CPU, build_plan, run_kernel
 
 DTYPES = ["bool", "uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64"]
 
@@ -36,6 +37,17 @@ def test_float16_rounds_to_nearest_even(target):
         expected = x.astype("float16")
     np.testing.assert_array_equal(copy(target, halves, np.empty_like(exact)), exact)
     np.testing.assert_array_equal(copy(target, x, np.empty_like(expected)), expected)
+
+
+def test_bfloat16_rounds_as_pytorch_does(target):
+    words = (np.arange(1 << 16, dtype="uint32")[:, None] << 16) + np.uint32([0, 0x7FFF, 0x8000, 0x8001])
+    x = words.view("float32").ravel()
+    whole, half, back = ((s, 0, dtype, [x.size], [1]) for s, dtype in enumerate(["float32", "bfloat16", "float32"]))
+    steps = [("copy", {"x": whole, "y": half}, {}, {}), ("copy", {"x": half, "y": back}, {}, {})]
+    plan = build_plan(target, [("input", x.nbytes), ("arena", x.nbytes // 2, 0), ("output", x.nbytes)], steps)
+    y = np.empty_like(x)
+    _pyconv.download(plan.run([_pyconv.upload(x, 0 if target == "cuda" else CPU)], [])[0], y)
+    np.testing.assert_array_equal(y, torch.tensor(x).bfloat16().float())
 
 
 @pytest.mark.parametrize("channels", [2, 3, 4, 7, 16, 70])
