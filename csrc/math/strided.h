@@ -55,14 +55,6 @@ struct Strided {
     return alone;
   }
 
-  Strided without(int dimension) const {
-    Strided rest;
-    for (int d = 0; d < rank; ++d) {
-      if (d != dimension) rest.append(shape[d], strides[d]);
-    }
-    return rest;
-  }
-
   // The same elements in the order in which one of the tensors lies in memory, with at least one dimension.
   Strided in_order_of(int tensor) const {
     int order[kMaxRank];
