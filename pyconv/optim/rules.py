@@ -112,7 +112,7 @@ class SGD(KernelOptimizer):
         )  # fmt: skip
 
     def _recipe(self, group: Group) -> Recipe:
-        return Recipe((None, "momentum_buffer") if group["momentum"] else (), group["momentum"], group["dampening"])
+        return Recipe((None, "momentum_buffer" if group["momentum"] else None), group["momentum"], group["dampening"])
 
 
 class Adam(KernelOptimizer):
