@@ -1,0 +1,9 @@
+"""Image data sets with torchvision's names and folder layout."""
+
+from pyconv.vision.datasets.base import VisionDataset
+from pyconv.vision.datasets.cifar import CIFAR10, CIFAR100
+from pyconv.vision.datasets.fake import FakeData
+from pyconv.vision.datasets.folder import DatasetFolder, ImageFolder
+from pyconv.vision.datasets.mnist import MNIST, FashionMNIST
+
+__all__ = ["CIFAR10", "CIFAR100", "MNIST", "DatasetFolder", "FakeData", "FashionMNIST", "ImageFolder", "VisionDataset"]
