@@ -7,15 +7,32 @@
 
 namespace pyconv::PYCONV_TARGET {
 
-void activate_rows(const Activation& activation, float* values, int64_t rows, int64_t columns, int64_t stride) {
-  if (columns == stride) columns *= rows, rows = 1;
-  const Activation local = activation;
+namespace {
+
+// Two vectors at a time, since a smooth activation is a long chain of dependent instructions.
+template <Activation::Kind Kind>
+void activate_rows_as(double slope, float* values, int64_t rows, int64_t columns, int64_t stride) {
+  const Activation activation = {Kind, slope};
   for (int64_t row = 0; row < rows; ++row, values += stride) {
-    for (int64_t i = 0; i < columns; i += kLanes) {
-      const int lanes = std::min<int64_t>(kLanes, columns - i);
-      store(values + i, activate(local, load(values + i, lanes)), lanes);
+    for (int64_t i = 0; i < columns; i += 2 * kLanes) {
+      const int first = std::min<int64_t>(kLanes, columns - i), second = std::min<int64_t>(kLanes, columns - i - first);
+      const Vec a = activate(activation, load(values + i, first)),
+                b = activate(activation, load(values + i + first, second));
+      store(values + i, a, first), store(values + i + first, b, second);
     }
   }
+}
+
+}  // namespace
+
+void activate_rows(const Activation& activation, float* values, int64_t rows, int64_t columns, int64_t stride) {
+  using A = Activation;
+  static constexpr decltype(&activate_rows_as<A::kNone>) kByKind[] = {
+      activate_rows_as<A::kNone>,      activate_rows_as<A::kRelu>, activate_rows_as<A::kRelu6>,
+      activate_rows_as<A::kLeakyRelu>, activate_rows_as<A::kTanh>, activate_rows_as<A::kSigmoid>,
+      activate_rows_as<A::kSilu>,      activate_rows_as<A::kGelu>};
+  if (columns == stride) columns *= rows, rows = 1;
+  kByKind[activation.kind](activation.slope, values, rows, columns, stride);
 }
 
 void pool_rows(FusedPool pool, const float* rows, int64_t columns, int64_t channels, int64_t stride, float* pooled,

@@ -12,7 +12,7 @@
 #include "cpu/simd.h"
 
 // An unrolled loop, whose index can pick registers.
-#define PYCONV_EACH(i, count) _Pragma("GCC unroll 8") for (int i = 0; i < count; ++i)
+#define PYCONV_EACH(i, count) _Pragma("GCC unroll 16") for (int i = 0; i < count; ++i)
 
 namespace pyconv::PYCONV_TARGET {
 

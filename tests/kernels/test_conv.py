@@ -15,7 +15,9 @@ ACTIVATIONS = {
     "relu6": F.relu6,
     "leaky_relu": lambda y: F.leaky_relu(y, 0.2),
     "tanh": torch.tanh,
+    "sigmoid": torch.sigmoid,
     "silu": F.silu,
+    "gelu": F.gelu,
 }
 
 
@@ -33,6 +35,7 @@ class Layer:
     pool: str = "none"
     activation: str = "none"
     extras: bool = True  # scale, bias, residual, addend and dbias
+    residual: bool = True
     threads: int = 2
     dtype: str = "float32"
     tile: int = 0  # runs the Winograd kernels instead
@@ -86,6 +89,9 @@ LARGE = [
     Layer(2, (4, 4), 300, 270, stride=(2, 2), threads=3),
     Layer(3, (37, 30), 3, 20, (7, 7), (2, 2), (3, 3, 3, 3), activation="relu", pool="max"),
     Layer(9, (27, 29), 1, 64, (2, 2), padding=(0, 1, 0, 1), activation="relu", pool="max", threads=16),
+    Layer(9, (27, 29), 1, 70, (2, 2), padding=(0, 1, 0, 1), activation="relu", pool="max", residual=False),
+    Layer(2, (38, 35), 3, 19, (5, 5), pool="max", residual=False),
+    Layer(3, (7, 6), 2, 5, pool="max", activation="relu", extras=False),
     Layer(2, (3, 1100), 2, 7, pool="avg", activation="tanh"),
     Layer(2, (23, 25), 88, 88, groups=88, activation="relu6"),
     Layer(2, (9, 9), 330, 330, stride=(2, 2), groups=330),
@@ -123,7 +129,8 @@ def reference(layer):
     conv = F.conv2d(padded, w.permute(3, 2, 0, 1), None, layer.stride, 0, layer.dilation, layer.groups)
     y = conv = conv.permute(0, 2, 3, 1)
     if layer.extras:
-        y = y * draw("scale", layer.outputs) + draw("bias", layer.outputs) + draw("residual", *y.shape)
+        y = y * draw("scale", layer.outputs) + draw("bias", layer.outputs)
+        y = y + draw("residual", *y.shape) if layer.residual else y
     y = ACTIVATIONS[layer.activation](y)
     exact = {}
     if layer.pool == "max":
@@ -187,7 +194,7 @@ def test_large_layers(target):
 )
 @pytest.mark.parametrize("pool", ["none", "max"])
 def test_nan_shows_and_stays_in_its_sample(target, layer, pool):
-    layer = replace(layer, pool=pool, activation="relu")
+    layer = replace(layer, pool=pool, activation="relu", residual=False)
     given = {name: array.copy() for name, array in reference(layer)[0].items()}
     given["x"][1, 0, 0, 0] = given["dy"][1, -1, -1, -1] = np.nan
     got = run_passes(target, layer, given)

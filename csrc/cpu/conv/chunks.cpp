@@ -41,6 +41,14 @@ Patch::Patch(const ConvShape& shape, const Chunk& largest, int64_t pixel_floats)
       rows_(shape.rows, shape.R, largest.rows),
       columns_(shape.columns, shape.S, largest.columns) {}
 
+int64_t Patch::list_windows(const Chunk& chunk, int32_t* origins) const {
+  const int64_t step = pixel(0, 0, 2), windows = chunk.columns / 2;
+  for (int64_t image = 0; image < chunk.images; ++image)
+    for (int64_t row = 0; row < chunk.rows; row += 2)
+      for (int64_t i = 0, origin = pixel(image, row, 0); i < windows; ++i, origin += step) *origins++ = origin;
+  return chunk.pixels() / 4;
+}
+
 // visit(row, map, begin, end): the patch row at `row` has its pixels [begin, end) inside the map, from `map` on.
 template <class Visit>
 void Patch::for_each_row(const Chunk& chunk, Visit visit) const {

@@ -53,6 +53,9 @@ class Patch {
     return (r * shape_.rows.dilation * columns_.size + s * shape_.columns.dilation) * pixel_floats_;
   }
 
+  // Writes where each of a chunk's pooling windows starts, and returns their number.
+  int64_t list_windows(const Chunk& chunk, int32_t* origins) const;
+
   // Copies `channels` channels, of which `x` points at the first.
   void fill(const float* x, const Chunk& chunk, int64_t channels, float* patch) const;
   // Fetches what fill will read.

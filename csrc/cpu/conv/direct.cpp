@@ -11,6 +11,7 @@
 #include "cpu/conv/panels.h"
 #include "cpu/conv/sparse.h"
 #include "cpu/conv/tap_classes.h"
+#include "cpu/conv/thin.h"
 #include "cpu/epilogue.h"
 #include "cpu/tasks.h"
 
@@ -321,7 +322,9 @@ Launch prepare_conv_forward(Call& call) {
   const ConvCall op(call, ConvPass::Forward);
   const ConvShape& shape = op.shape;
   if (op.dtype != DType::Float32 || shape.R * shape.S * shape.group_inputs() > kMaxDepth) return {};
-  const Direct direct(shape, false, parse_activation(call), threads_for(call, shape));
+  const Activation activation = parse_activation(call);
+  if (Launch thin = prepare_thin_forward(call, op, activation)) return thin;
+  const Direct direct(shape, false, activation, threads_for(call, shape));
   call.scratch_bytes = direct.scratch_floats() * sizeof(float);
   return [=](const Frame& frame) {
     direct.run({frame.data<float>(op.input), frame.data<float>(op.filter), frame.data<float>(op.scale),

@@ -134,20 +134,14 @@ class Sparse {
                                                                                                 integers + entries + K;
     const Lists lists = {space + patch.floats(), integers, integers + entries, K, capacity()};
     std::fill_n(lists.lengths, K, 0);
-    int64_t windows = 0;
-    for (int64_t image = 0; image < chunk.images; ++image)
-      for (int64_t row = 0; row < chunk.rows; row += 2)
-        for (int64_t column = 0; column < chunk.columns; column += 2)
-          origins[windows++] = patch.pixel(image, row, column);
-
+    const int64_t windows = patch.list_windows(chunk, origins);
     const int32_t down = patch.pixel(0, 1, 0), across = patch.pixel(0, 0, 1);
     dy += chunks.stored_offset(chunk), winners += chunks.stored_offset(chunk);
     for (int64_t first = 0; first < windows; first += kLanes) {
       for (int64_t k = 0; k < K; k += kLanes) {
         const int lanes = std::min<int64_t>(kLanes, K - k);
         Vec gradients[kLanes], places[kLanes];
-#pragma GCC unroll 16
-        for (int i = 0; i < kLanes; ++i) {
+        PYCONV_EACH(i, kLanes) {
           const int64_t window = std::min(first + i, windows - 1);
           const IVec winner = load_bytes(winners + window * K + k, lanes);
           gradients[i] = window == first + i ? load(dy + window * K + k, lanes) : Vec{};

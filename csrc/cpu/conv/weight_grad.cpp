@@ -10,6 +10,7 @@
 #include "cpu/conv/panels.h"
 #include "cpu/conv/sparse.h"
 #include "cpu/conv/sums.h"
+#include "cpu/conv/thin.h"
 #include "cpu/conv/widening.h"
 #include "cpu/epilogue.h"
 
@@ -207,6 +208,7 @@ void fold_wide(const ConvShape& shape, const Widening& widening, const Data& wid
 Launch prepare_conv_weight_grad(Call& call) {
   const ConvCall op(call, ConvPass::WeightGrad);
   if (op.dtype != DType::Float32) return {};
+  if (Launch thin = prepare_thin_weight_grad(call, op)) return thin;
   if (Launch sparse = prepare_sparse_weight_grad(call, op)) return sparse;
 
   ConvShape shape = op.shape;
