@@ -7,8 +7,8 @@
 namespace pyconv::PYCONV_TARGET {
 namespace {
 
-// How a tile reads A.
-enum class Read { Broadcast, Vectors, PartialVector };
+// How a tile reads A. Streaming is Broadcast with prefetches.
+enum class Read { Broadcast, Streaming, Vectors, PartialVector };
 
 PYCONV_INLINE Vec clamped(Vec value, Vec ceiling) { return min(ceiling, max(Vec{}, value)); }
 
@@ -40,19 +40,23 @@ void run_tile(const Tile& tile) {
     PYCONV_EACH(j, Vectors) sums[i][j] = Vec{};
   }
 
-  if (How == Read::Broadcast && tile.addend)
+  if (How <= Read::Streaming && tile.addend)
     PYCONV_EACH(i, Rows) PYCONV_EACH(j, Vectors) __builtin_prefetch(tile.addend + tile.c_rows[i] + j * kLanes);
 
   const int64_t a_step = tile.a_step, b_step = tile.b_step;
+  const float* ahead[] = {tile.streams[0].at, tile.streams[1].at};
   for (const Run *run = tile.runs, *last = run + tile.run_count; run != last; ++run) {
     const float* b = tile.b + run->b * b_step;
     int64_t at = run->a, left = tile.length;
     do {
       asm("" : "+r"(at));  // keeps one index for all rows, where the compiler would step a pointer for each
+      if constexpr (How == Read::Streaming) {
+        PYCONV_EACH(i, 2) __builtin_prefetch(ahead[i], 0, 2), ahead[i] += tile.streams[i].step;
+      }
       Vec b_row[Vectors];
       PYCONV_EACH(j, Vectors) b_row[j] = load(b + j * kLanes);
       PYCONV_EACH(i, Rows) PYCONV_EACH(j, Vectors) {
-        if constexpr (How == Read::Broadcast) sums[i][j] += a[i][at] * b_row[j];
+        if constexpr (How <= Read::Streaming) sums[i][j] += a[i][at] * b_row[j];
         if constexpr (How == Read::Vectors) sums[i][j] += load(a[i] + at + j * kLanes) * b_row[j];
         if constexpr (How == Read::PartialVector) sums[i][j] += load(a[i] + at, tile.columns) * b_row[j];
       }
@@ -60,7 +64,7 @@ void run_tile(const Tile& tile) {
     } while (--left);
   }
 
-  if (How == Read::PartialVector || (How == Read::Broadcast && tile.columns < Vectors * kLanes)) {
+  if (How == Read::PartialVector || (How <= Read::Streaming && tile.columns < Vectors * kLanes)) {
     Vec spilled[Rows * Vectors];
     PYCONV_EACH(i, Rows) PYCONV_EACH(j, Vectors) spilled[i * Vectors + j] = sums[i][j];
     return finish_ragged(tile, spilled, Rows, Vectors);
@@ -81,7 +85,8 @@ void run_tile(const Tile& tile) {
 template <Read How, int Index>
 constexpr TileKernel table_entry() {
   constexpr int vectors = Index / kMaxTileRows + 1, rows = Index % kMaxTileRows + 1;
-  if constexpr (rows <= tile_rows(vectors)) return run_tile<rows, vectors, How>;
+  constexpr bool wanted = How != Read::Streaming || vectors == kTileVectors;
+  if constexpr (wanted && rows <= tile_rows(vectors)) return run_tile<rows, vectors, How>;
   return nullptr;
 }
 
@@ -102,6 +107,8 @@ const TileKernel* kernels(int vectors) {
 
 TileKernel tile_kernel(int rows, int vectors) { return kernels<Read::Broadcast>(vectors)[rows - 1]; }
 
+TileKernel streaming_tile_kernel(int rows) { return kernels<Read::Streaming>(kTileVectors)[rows - 1]; }
+
 void multiply_rows(Tile tile, int64_t rows, bool channelwise, Lookahead& ahead) {
   const int vectors = vectors_for(tile.columns), most = tile_rows(vectors);
   const TileKernel* by_rows = !channelwise            ? kernels<Read::Broadcast>(vectors)
@@ -112,23 +119,6 @@ void multiply_rows(Tile tile, int64_t rows, bool channelwise, Lookahead& ahead) 
     ahead.first.step(), ahead.second.step();
     by_rows[count - 1](tile);
     tile.a_rows += count, tile.c_rows += count, rows -= count;
-  }
-}
-
-void multiply(int64_t rows, int64_t columns, int64_t depth, const float* a, int64_t a_row, int64_t a_step,
-              const float* b, int64_t b_row, float* c, int64_t c_row, bool accumulate) {
-  int64_t a_rows[kMaxTileRows], c_rows[kMaxTileRows];
-  for (int i = 0; i < kMaxTileRows; ++i) a_rows[i] = i * a_row, c_rows[i] = i * c_row;
-  Tile tile;
-  tile.a_rows = a_rows, tile.a_step = a_step, tile.b_step = b_row, tile.length = depth, tile.c_rows = c_rows;
-  for (int64_t column = 0; column < columns; column += kPanel) {
-    tile.columns = std::min<int64_t>(kPanel, columns - column), tile.b = b + column;
-    const int vectors = vectors_for(tile.columns);
-    for (int64_t row = 0, count; row < rows; row += count) {
-      count = next_tile_rows(rows - row, tile_rows(vectors));
-      tile.a = a + row * a_row, tile.c = c + row * c_row + column, tile.addend = accumulate ? tile.c : nullptr;
-      tile_kernel(count, vectors)(tile);
-    }
   }
 }
 

@@ -30,6 +30,12 @@ struct Run {
 };
 constexpr Run kOneRun = {0, 0};
 
+// Memory for a tile to prefetch while it computes: from `at` on, `step` floats for each step of its depth.
+struct Stream {
+  const float* at = nullptr;
+  int64_t step = 0;
+};
+
 // c[c_rows[i] + j] = clamp(sum * scale[j] + bias[j] + addend[c_rows[i] + j]), where sum adds up
 // a[a_rows[i] + run.a + k * a_step] * b[(run.b + k) * b_step + j] over all runs and k < length.
 struct Tile {
@@ -50,12 +56,15 @@ struct Tile {
   const float* addend = nullptr;  // may be c itself
   bool clamp = false;             // to [0, ceiling]; a NaN stays
   float ceiling = std::numeric_limits<float>::infinity();
+  Stream streams[2];  // only a streaming kernel reads these
 };
 
 using TileKernel = void (*)(const Tile&);
 
 // For rows <= tile_rows(vectors) and vectors == vectors_for(tile.columns) <= kTileVectors.
 TileKernel tile_kernel(int rows, int vectors);
+// The same for kTileVectors, for operands that come from beyond the L2 cache.
+TileKernel streaming_tile_kernel(int rows);
 
 // How many of the rows left to put in the next tile. The last two share evenly, since a thin tile waits on latency.
 constexpr int next_tile_rows(int64_t left, int most) {
@@ -66,10 +75,5 @@ constexpr int next_tile_rows(int64_t left, int most) {
 // A at + j too, which makes the product a depthwise convolution; a panel is then whole vectors, or less than one.
 // `ahead` takes a step with each tile.
 void multiply_rows(Tile tile, int64_t rows, bool channelwise, Lookahead& ahead);
-
-// c (rows, columns) = a (rows, depth) * b (depth, columns), or c += that, on this thread and without packing.
-// `a` has any strides; the rows of `b` are read in whole vectors.
-void multiply(int64_t rows, int64_t columns, int64_t depth, const float* a, int64_t a_row, int64_t a_step,
-              const float* b, int64_t b_row, float* c, int64_t c_row, bool accumulate = false);
 
 }  // namespace pyconv::PYCONV_TARGET

@@ -21,12 +21,11 @@ constexpr Factored factor(Matrix matrix) {
   Matrix butterflies = {matrix.rows, matrix.rows};
   for (int p = 0; p < matrix.rows; ++p) {
     butterflies.at[p][p] = 1;
-    bool opposite = p + 1 < matrix.rows, equal = true;
+    bool opposite = p + 1 < matrix.rows;
     for (int i = 0; opposite && i < matrix.columns; ++i) {
       opposite = matrix.at[p][i] == matrix.at[p + 1][i] || matrix.at[p][i] == -matrix.at[p + 1][i];
-      equal &= matrix.at[p][i] == matrix.at[p + 1][i];
     }
-    if (!opposite || equal) continue;
+    if (!opposite) continue;
     for (int i = 0; i < matrix.columns; ++i) {
       const double upper = matrix.at[p][i], lower = matrix.at[p + 1][i];
       matrix.at[p][i] = (upper + lower) / 2, matrix.at[p + 1][i] = (upper - lower) / 2;
@@ -35,6 +34,23 @@ constexpr Factored factor(Matrix matrix) {
     ++p;
   }
   return {butterflies, matrix};
+}
+
+// Equal rows, which strided schemes have in their filter, are neighbours.
+constexpr bool repeats(const Matrix& matrix, int row) {
+  bool same = row > 0;
+  for (int i = 0; same && i < matrix.columns; ++i) same = matrix.at[row][i] == matrix.at[row - 1][i];
+  return same;
+}
+
+constexpr Matrix distinct_rows(const Matrix& matrix) {
+  Matrix result = {0, matrix.columns};
+  for (int p = 0; p < matrix.rows; ++p) {
+    if (repeats(matrix, p)) continue;
+    for (int i = 0; i < matrix.columns; ++i) result.at[result.rows][i] = matrix.at[p][i];
+    ++result.rows;
+  }
+  return result;
 }
 
 constexpr Matrix transposed(const Matrix& matrix) {
@@ -69,14 +85,24 @@ PYCONV_INLINE void apply(const Vec* x, Vec* y) {
 
 #define PYCONV_UNROLLED(i, count) _Pragma("GCC unroll 10") for (int i = 0; i < count; ++i)
 
-// One matrix of a scheme along both axes. The limit is the cache's rate of stores, not arithmetic.
+// Moves on to the next plane. The compiler would rather keep a pointer to every plane, and spill them all.
+template <class T>
+PYCONV_INLINE T* take(T*& pointer, int64_t plane) {
+  T* const taken = pointer;
+  pointer += plane;
+  asm("" : "+r"(pointer));
+  return taken;
+}
+
+// One matrix of a scheme along both axes. The limit is the traffic between the first two caches, not arithmetic.
 template <const Scheme& S, Matrix Scheme::* part>
 struct Transform {
-  static constexpr Matrix butterflies = factor(S.*part).butterflies, halves = factor(S.*part).halves;
-  static constexpr Matrix halves_back = transposed(halves);
+  static constexpr Factored factored = factor(distinct_rows(S.*part));
+  static constexpr Matrix butterflies = factored.butterflies, halves = factored.halves,
+                          halves_back = transposed(halves);
   static constexpr int points = halves.rows, side = halves.columns;
 
-  static void expand(const float* const* pixels, int64_t offset, int64_t channels, float* to, int64_t plane) {
+  static void expand(const float* const* pixels, int64_t offset, int64_t channels, float* planes, int64_t plane) {
     for (int64_t c = 0; c < channels; c += kLanes) {
       Vec half_done[points][side], x[side], y[points];
       for (int column = 0; column < side; ++column) {
@@ -84,28 +110,40 @@ struct Transform {
         apply<halves, butterflies>(x, y);
         PYCONV_UNROLLED(p, points) half_done[p][column] = y[p];
       }
+      float* to = planes + c;
       for (int row = 0; row < points; ++row) {
         apply<halves, butterflies>(half_done[row], y);
-        PYCONV_UNROLLED(p, points) store(to + c + (row * points + p) * plane, y[p]);
+        PYCONV_UNROLLED(p, points) store(take(to, plane), y[p]);
       }
     }
   }
 
-  static void contract(const float* from, int64_t plane, int64_t channels, float* to, int64_t pitch) {
+  static void contract(const float* planes, int64_t plane, int64_t channels, float* to, int64_t pitch) {
     for (int64_t c = 0; c < channels; c += kLanes) {
       Vec half_done[side][points], x[points], y[side];
-      for (int column = 0; column < points; ++column) {
-        PYCONV_UNROLLED(p, points) x[p] = load(from + c + (p * points + column) * plane);
+      const float* from = planes + c;
+      for (int row = 0; row < points; ++row) {
+        PYCONV_UNROLLED(p, points) x[p] = load(take(from, plane));
         apply<butterflies, halves_back>(x, y);
-        PYCONV_UNROLLED(i, side) half_done[i][column] = y[i];
+        PYCONV_UNROLLED(i, side) half_done[i][row] = y[i];
       }
-      for (int row = 0; row < side; ++row) {
-        apply<butterflies, halves_back>(half_done[row], y);
-        PYCONV_UNROLLED(i, side) store(to + c + row * pitch + i * kBand, y[i]);
+      for (int column = 0; column < side; ++column) {
+        apply<butterflies, halves_back>(half_done[column], y);
+        PYCONV_UNROLLED(i, side) store(to + c + i * pitch + column * kBand, y[i]);
       }
     }
   }
 };
+
+void number_filter_planes(const Matrix& filter, int distinct, uint8_t* planes) {
+  for (int p = 0, row = -1; p < filter.rows; ++p) {
+    row += !repeats(filter, p);
+    for (int q = 0, column = -1; q < filter.rows; ++q) {
+      column += !repeats(filter, q);
+      *planes++ = row * distinct + column;
+    }
+  }
+}
 
 template <const Scheme& S, bool with_weight_grad = true>
 Algorithm compile() {
@@ -114,7 +152,10 @@ Algorithm compile() {
   using Result = Transform<S, &Scheme::result>;
   // A sum of n products is off by about 2e-8 * sqrt(n) before amplification; either way that ends under 4e-6.
   constexpr int64_t depth = amplification(S) < 6 ? 256 : 64;
-  Algorithm algorithm = {Data::side, Filter::side, Result::side, Data::points * Data::points, depth};
+  Algorithm algorithm = {
+      Data::side, Filter::side, Result::side, Data::points * Data::points, Filter::points * Filter::points, depth};
+  static_assert(Data::points == S.data.rows && Result::points == S.data.rows);
+  number_filter_planes(S.filter, Filter::points, algorithm.filter_plane);
   algorithm.expand_inputs = Data::expand, algorithm.expand_taps = Filter::expand;
   algorithm.contract_outputs = Result::contract;
   if constexpr (with_weight_grad) algorithm.expand_outputs = Result::expand, algorithm.contract_taps = Filter::contract;

@@ -16,8 +16,10 @@ using Contract = void (*)(const float* from, int64_t plane, int64_t channels, fl
 // All transforms round `channels` up to whole vectors.
 struct Algorithm {
   int inputs, taps, outputs;  // along one axis
-  int points;                 // in both axes
+  int points, filter_points;  // in both axes
   int64_t depth;              // the most products to add up in one go, within the promised accuracy
+  // Points with the same transformed filter share a plane of it. Planes are numbered as they first occur.
+  uint8_t filter_plane[kMaxSide * kMaxSide];
   Expand expand_inputs, expand_taps, expand_outputs;
   Contract contract_outputs, contract_taps;
 };

@@ -37,24 +37,26 @@ class Forward {
         unit_(tiling.inputs.grid.square * tiling.inputs.grid.square),
         threads_(useful_threads(shape, algorithm, tiling.inputs.grid, threads)) {
     const int64_t points = algorithm.points;
-    shares_filter_ = tiles_ > 2 * writes_ && points * reads_ * writes_ <= kSharedFloats;
+    const int64_t filter_floats = algorithm.filter_points * reads_ * writes_;
+    shares_filter_ = tiles_ >= 2 * writes_ && filter_floats <= kSharedFloats;
     int64_t most_depth = algorithm.depth;
     if (shares_filter_) {
       band_ = even_part(writes_, kBand, kLanes);
-      const int64_t most_tiles = points * reads_ * writes_ > (1 << 19) ? 48 : 24;
+      const int64_t most_tiles = filter_floats > (1 << 20) ? 48 : 24;
       block_ = std::min(most_tiles, round_up(ceil_div(tiles_, threads_), unit_));
     } else {
       // Splitting the tiles is the last resort, since several threads then transform the same part of the filter.
       band_ = shared_band(writes_, threads_);
       const int64_t parts = std::max<int64_t>(1, threads_ / bands());
-      round_ = even_part(tiles_, std::clamp<int64_t>(kSharedFloats / (points * reads_), 64, 256 * parts), unit_);
+      round_ = even_part(tiles_, std::clamp<int64_t>(kSharedFloats / (points * reads_), 64, 128 * parts), unit_);
       block_ = round_up(ceil_div(round_, parts), unit_);
       // With few tiles it is the filter that must stay near the core.
       most_depth = std::min<int64_t>(most_depth, round_up(2 * block_, 32));
     }
     depth_ = even_part(reads_, most_depth, kLanes);
-    product_ = {points, Planes(points, shares_filter_ ? block_ : round_, reads_, depth_),
-                Planes::panels(points, depth_, band_), Planes(points, block_, band_, band_), false};
+    product_ = {Planes(points, shares_filter_ ? block_ : round_, reads_, depth_),
+                Planes::panels(algorithm.filter_points, depth_, band_), Planes(points, block_, band_, band_), false,
+                filter_floats > (1 << 20)};
     shared_floats_ = shares_filter_ ? bands() * chunks() * product_.b.floats : product_.a.floats;
     packed_floats_ = algorithm.taps * algorithm.taps * kPackedRows * kBand;
     own_floats_ = packed_floats_ + product_.c.floats + (shares_filter_ ? product_.a : product_.b).floats;
@@ -96,15 +98,17 @@ class Forward {
       const Own space = own(data, thread);
       const Range tiles = piece(block * block_, block_, tiles_);
       reader_.read(data.source, data.source_winners, tiles, {0, reads_}, product_.a, space.operand);
-      Lookahead next(reader_.map(), data.source, piece(tiles.end, block_, tiles_), {0, reads_},
-                     bands() * chunks() * algorithm_.points);
+      const int64_t steps = chunks() * algorithm_.points * product_.steps(length(tiles), band_);
+      Lookahead ahead;
+      ahead.first =
+          reader_.map().lookahead(data.source, piece(tiles.end, block_, tiles_), {0, reads_}, bands() * steps);
       for (int64_t band = 0; band < bands(); ++band) {
-        Lookahead target(writer_.map, data.target.data, tiles, columns_of(band), chunks() * algorithm_.points);
+        ahead.second = writer_.map.lookahead(data.target.data, tiles, columns_of(band), steps);
         for (int64_t chunk = 0; chunk < chunks(); ++chunk) {
-          product_.run(length(tiles), length(columns_of(band)), length(rows_of(chunk)),
+          product_.run(algorithm_, length(tiles), length(columns_of(band)), length(rows_of(chunk)),
                        space.operand + chunk * product_.a.chunk,
-                       data.scratch + (band * chunks() + chunk) * product_.b.floats, space.products, chunk > 0,
-                       [&](int64_t) { next.step(), target.step(); });
+                       data.scratch + (band * chunks() + chunk) * product_.b.floats, space.products, chunk > 0, ahead,
+                       [](int) {});
         }
         writer_.write(space.products, product_.c, tiles, columns_of(band), data.target);
       }
@@ -119,13 +123,17 @@ class Forward {
         const Own space = own(data, thread);
         const int64_t band = task % bands(), row = task / bands() * block_;
         const Range tiles = piece(first + row, block_, round.end);
+        const int64_t steps = product_.steps(length(tiles), band_);
+        Lookahead ahead;
         for (int64_t chunk = 0; chunk < chunks(); ++chunk) {
           transform_filter(data.filter, rows_of(chunk), columns_of(band), space.packed, space.operand);
           const bool last = chunk + 1 == chunks();
           const Range next_rows = rows_of(last ? 0 : chunk + 1), next_columns = columns_of((band + last) % bands());
-          product_.run(length(tiles), length(columns_of(band)), length(rows_of(chunk)),
+          product_.run(algorithm_, length(tiles), length(columns_of(band)), length(rows_of(chunk)),
                        data.scratch + chunk * product_.a.chunk + row * product_.a.width, space.operand, space.products,
-                       chunk > 0, [&](int64_t point) { fetch_filter(data.filter, next_rows, next_columns, point); });
+                       chunk > 0, ahead, [&](int point) {
+                         ahead.first = filter_lookahead(data.filter, next_rows, next_columns, point, steps);
+                       });
         }
         writer_.write(space.products, product_.c, tiles, columns_of(band), data.target);
       });
@@ -133,15 +141,14 @@ class Forward {
   }
 
   // Fetches one point's share of what transform_filter() will read.
-  void fetch_filter(const float* filter, Range rows, Range columns, int point) const {
+  Prefetcher filter_lookahead(const float* filter, Range rows, Range columns, int point, int64_t steps) const {
+    const int taps = algorithm_.taps * algorithm_.taps, parts = algorithm_.points / taps;
+    if (point >= parts * taps) return {};
     const Range lines = gradient_ ? columns : rows, within = gradient_ ? rows : columns;
-    const Range part = share(length(lines), point, algorithm_.points);
+    const Range part = share(length(lines), point / taps, parts);
     const int64_t pitch = gradient_ ? reads_ : writes_;
-    for (int tap = 0; tap < algorithm_.taps * algorithm_.taps; ++tap, filter += reads_ * writes_) {
-      for (int64_t line = lines.begin + part.begin; line < lines.begin + part.end; ++line) {
-        fetch_floats(filter + line * pitch + within.begin, length(within));
-      }
-    }
+    filter += point % taps * reads_ * writes_ + (lines.begin + part.begin) * pitch + within.begin;
+    return Prefetcher(filter, length(part), length(within), pitch, steps);
   }
 
   // Transforms the filter between the channels `rows` and `columns`. The gradient's is transposed and turned half a

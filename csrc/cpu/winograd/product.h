@@ -46,22 +46,47 @@ struct Planes {
 
 // For each point, c (rows, columns) = a (rows, depth) * b (depth, columns). `a` and `c` are one chunk each.
 struct Product {
-  int64_t points;
   Planes a, b, c;
-  bool transposed;  // `a` is stored as (depth, rows)
+  bool weight_grad;  // `a` is stored as (depth, rows), and the filter's planes are those of `c`, not of `b`
+  bool streaming;    // the operands outgrow the L2 cache, so each point fetches the next one's
 
-  // Calls between(point) after each point.
-  template <class Between>
-  void run(int64_t rows, int64_t columns, int64_t depth, const float* left, const float* right, float* result,
-           bool accumulate, const Between& between) const {
-    const int64_t a_row = transposed ? 1 : a.width, a_step = transposed ? a.width : 1;
-    for (int64_t p = 0; p < points; ++p, left += a.plane, right += b.plane, result += c.plane) {
-      const float* panel = right;
-      for (int64_t column = 0; column < columns; column += b.width, panel += b.chunk) {
-        const int64_t width = whole_vectors(std::min(b.width, columns - column));
-        multiply(rows, width, depth, left, a_row, a_step, panel, b.width, result + column, c.width, accumulate);
+  // The calls of the micro-kernel for one point.
+  int64_t steps(int64_t rows, int64_t columns) const {
+    return ceil_div(rows, tile_rows(vectors_for(std::min(b.width, columns)))) * ceil_div(columns, b.width);
+  }
+
+  // Calls before(point) ahead of each point. `ahead` takes a step with each call of the micro-kernel.
+  template <class Before>
+  void run(const Algorithm& algorithm, int64_t rows, int64_t columns, int64_t depth, const float* left,
+           const float* right, float* result, bool accumulate, Lookahead& ahead, const Before& before) const {
+    const int64_t a_row = weight_grad ? 1 : a.width;
+    int64_t a_rows[kMaxTileRows], c_rows[kMaxTileRows];
+    for (int i = 0; i < kMaxTileRows; ++i) a_rows[i] = i * a_row, c_rows[i] = i * c.width;
+    Tile tile;
+    tile.a_rows = a_rows, tile.a_step = weight_grad ? a.width : 1, tile.b_step = b.width, tile.length = depth;
+    tile.c_rows = c_rows;
+    const auto pace = [&](int64_t floats, int64_t calls) { return std::min(kLine, ceil_div(floats, calls * depth)); };
+    tile.streams[0].step = pace((weight_grad ? depth : rows) * a.width, steps(rows, columns));
+    tile.streams[1].step = pace(depth * b.width, steps(rows, b.width));
+
+    for (int p = 0, written = 0; p < algorithm.points; ++p, left += a.plane) {
+      before(p);
+      const int b_plane = weight_grad ? p : algorithm.filter_plane[p],
+                c_plane = weight_grad ? algorithm.filter_plane[p] : p;
+      tile.b = right + b_plane * b.plane, tile.streams[0].at = left + a.plane;
+      for (int64_t column = 0; column < columns; column += b.width, tile.b += b.chunk) {
+        const int vectors = vectors_for(std::min(b.width, columns - column));
+        tile.columns = vectors * kLanes, tile.streams[1].at = tile.b + b.plane;
+        for (int64_t row = 0, count; row < rows; row += count) {
+          count = next_tile_rows(rows - row, tile_rows(vectors));
+          tile.a = left + row * a_row, tile.c = result + c_plane * c.plane + row * c.width + column;
+          tile.addend = accumulate || c_plane < written ? tile.c : nullptr;
+          ahead.first.step(), ahead.second.step();
+          (streaming && vectors == kTileVectors ? streaming_tile_kernel(count) : tile_kernel(count, vectors))(tile);
+          for (Stream& stream : tile.streams) stream.at += depth * stream.step;
+        }
       }
-      between(p);
+      written = std::max(written, c_plane + 1);
     }
   }
 };

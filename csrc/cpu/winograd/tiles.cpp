@@ -9,21 +9,43 @@ namespace {
 using Window = TiledMap::Window;
 
 constexpr int kMaxSquareSide = 14;
+constexpr int kMaxStageSide = kMaxSide + 2;  // the whole windows of a pool that cover a tile
 
-// Copies up to kBand channels of a window to `stage`, in whole vectors and with the pool undone.
-void stage_pixels(const TiledMap& map, const Window& at, const float* data, const uint8_t* winners, int64_t channels,
-                  float* stage) {
-  const float part = map.pool == FusedPool::Avg ? 0.25f : 1.0f;
+// Where the pixels of a tile lie: (y, x) is at base + first + y * pitch + x * stride.
+struct Pixels {
+  const float* base;
+  int64_t first, pitch, stride;
+};
+
+// Copies up to kBand channels of a tile to `stage`, in whole vectors and with the pool undone.
+Pixels stage_pixels(const TiledMap& map, const Window& at, const float* data, const uint8_t* winners, int64_t channels,
+                    float* stage) {
+  if (map.pool == FusedPool::None) {
+    const int64_t stride = whole_vectors(channels), pitch = map.side * stride;
+    for (int y = at.first_row; y < at.end_row; ++y) {
+      pack_panel(data + map.offset(at, y, at.first_column), map.channels, 1, at.end_column - at.first_column, channels,
+                 stage + y * pitch);
+    }
+    return {stage, -at.first_column * stride, pitch, stride};
+  }
+  const int top = at.first_row - ((at.top + at.first_row) & 1);
+  const int left = at.first_column - ((at.left + at.first_column) & 1);
+  const int64_t windows = ceil_div(at.end_column - left, 2), pitch = 2 * windows * kBand;
+  for (int y = top; y < at.end_row; y += 2) {
+    const int64_t offset = map.offset(at, y, left);
+    unpool_rows(data + offset, winners ? winners + offset : nullptr, windows, channels, map.channels,
+                stage + (y - top) * pitch, kBand);
+  }
+  return {stage, -top * pitch - left * kBand, pitch, kBand};
+}
+
+void list_pixels(const Window& at, int side, const Pixels& pixels, const float* zeros, const float** list) {
+  if (!at.whole(side)) std::fill_n(list, side * side, zeros);
   for (int y = at.first_row; y < at.end_row; ++y) {
-    for (int x = at.first_column; x < at.end_column; ++x) {
-      const int64_t offset = map.offset(at, y, x);
-      const int corner = 2 * ((at.top + y) & 1) + ((at.left + x) & 1);
-      float* to = stage + (y * map.side + x) * kBand;
-      for (int64_t c = 0; c < channels; c += kLanes) {
-        const int lanes = std::min<int64_t>(kLanes, channels - c);
-        const Vec value = load(data + offset + c, lanes);
-        store(to + c, winners ? (load_bytes(winners + offset + c, lanes) == corner ? value : Vec{}) : value * part);
-      }
+    int64_t offset = pixels.first + y * pixels.pitch + at.first_column * pixels.stride;
+    for (int x = at.first_column; x < at.end_column; ++x, offset += pixels.stride) {
+      asm("" : "+r"(offset));  // vectorizing so short a loop only slows it
+      list[y * side + x] = pixels.base + offset;
     }
   }
 }
@@ -36,40 +58,54 @@ void add_pixels(const float* const* pixels, int count, int64_t offset, int64_t c
   }
 }
 
-// Finishes one vector of channels of a square. kind is the activation's, or -1 to look it up.
-template <int kind>
-void finish(const TileWriter& writer, const Window& at, const float* stage, int64_t pitch, int64_t channel, int lanes,
+// One copy of all the formulas.
+__attribute__((noinline)) Vec activate_slowly(const Activation& activation, Vec x) { return activate(activation, x); }
+
+// The epilogue of one band of channels.
+struct Band {
+  Range channels;
+  alignas(64) float scale[kBand], bias[kBand];
+};
+
+// Takes a square of tiles from `stage` to the target. `kind` is the activation's, or -1 to look it up.
+template <int kind, bool pooled>
+void finish(const TileWriter& writer, const Window& at, const float* stage, int64_t pitch, const Band& band,
             const Target& target) {
   const TiledMap& map = writer.map;
   const Activation activation = kind < 0 ? writer.activation : Activation{Activation::Kind(kind)};
-  const Vec scale = target.scale ? load(target.scale + channel, lanes) : splat(1);
-  const Vec bias = target.bias ? load(target.bias + channel, lanes) : Vec{};
-  const int64_t channels = map.channels, addend_pitch = writer.addend_columns * channels;
-  const int64_t addend_at = (at.image * writer.addend_rows + at.top) * addend_pitch + at.left * channels + channel;
-  const float* const addend = target.addend;
-  const auto value = [&](int y, int x) {
-    Vec sum = load(stage + y * pitch + x * kBand) * scale + bias;
-    if (addend) sum += load(addend + (addend_at + y * addend_pitch + x * channels), lanes);
-    return activate(activation, sum);
-  };
-
   const FusedPool pool = map.pool;
+  const int64_t stride = map.channels, width = length(band.channels), addend_pitch = writer.addend_columns * stride;
   const int first = at.first_column, end = at.end_column;
-  for (int y = at.first_row; y < at.end_row; y += 1 + map.halvings()) {
-    const int64_t offset = map.offset(at, y, first) + channel;
-    float* to = target.data + offset;
-    if (pool == FusedPool::None) {
-      for (int x = first; x < end; ++x, to += channels) store(to, value(y, x), lanes);
-      continue;
-    }
-    uint8_t* winners = target.winners ? target.winners + offset : nullptr;
-    for (int x = first; x < end; x += 2, to += channels) {
-      const Vec corners[] = {value(y, x), value(y, x + 1), value(y + 1, x), value(y + 1, x + 1)};
-      IVec winner{};
-      store(to, pool_window(pool, corners, winner), lanes);
-      if (winners) store_bytes(winners, winner, lanes), winners += channels;
+  float* const data = target.data;
+  uint8_t* const winners = target.winners;
+  const float* const addend = target.addend;
+
+  for (int y = at.first_row; y < at.end_row; y += 1 + pooled) {
+    int64_t to = map.offset(at, y, first) + band.channels.begin;
+    const int64_t row =
+        (at.image * writer.addend_rows + at.top + y) * addend_pitch + at.left * stride + band.channels.begin;
+    for (int x = first; x < end; x += 1 + pooled, to += stride) {
+      for_each_vector(width, [&](int64_t c, int lanes) __attribute__((always_inline)) {
+        const auto value = [&](int down, int right) __attribute__((always_inline)) {
+          Vec sum =
+              load(stage + (y + down) * pitch + (x + right) * kBand + c) * load(band.scale + c) + load(band.bias + c);
+          if (addend) sum += load(addend + (row + down * addend_pitch + (x + right) * stride + c), lanes);
+          return kind < 0 ? activate_slowly(activation, sum) : activate(activation, sum);
+        };
+        if constexpr (!pooled) return store(data + to + c, value(0, 0), lanes);
+        IVec winner{};
+        store(data + to + c, pool_window(pool, {value(0, 0), value(0, 1), value(1, 0), value(1, 1)}, winner), lanes);
+        if (winners) store_bytes(winners + to + c, winner, lanes);
+      });
     }
   }
+}
+
+template <bool pooled>
+auto finisher(Activation::Kind kind) {
+  return kind == Activation::kNone   ? finish<Activation::kNone, pooled>
+         : kind == Activation::kRelu ? finish<Activation::kRelu, pooled>
+                                     : finish<-1, pooled>;
 }
 
 }  // namespace
@@ -80,44 +116,49 @@ Window TiledMap::window(int64_t tile, int window_side) const {
   const int64_t y = top + (line % grid.rows * grid.square + within / 2) * step;
   const int64_t x = left + (square % grid.columns * grid.square + within % 2) * step;
   const auto clip = [&](int64_t at) { return int(std::clamp<int64_t>(at, 0, window_side)); };
-  return {
+  const Window at = {
       line / grid.rows, y, x, clip(-y), clip((rows << halvings()) - y), clip(-x), clip((columns << halvings()) - x)};
+  return at.first_row < at.end_row && at.first_column < at.end_column ? at : Window{at.image, 0, 0};
+}
+
+Prefetcher TiledMap::lookahead(const float* data, Range tiles, Range part, int64_t steps) const {
+  // Tiles use up the map at an even rate, and reach ahead by their own height.
+  const int64_t pixels = grid.images * rows * columns, lead = (side + top) * columns >> halvings();
+  const auto reach = [&](int64_t tile) {
+    return std::clamp<int64_t>(double(tile) / grid.tiles() * pixels + lead, 0, pixels);
+  };
+  const int64_t first = reach(tiles.begin), count = std::max<int64_t>(0, reach(tiles.end) - first);
+  return Prefetcher(count ? data + first * channels + part.begin : data, count, length(part), channels, steps);
 }
 
 void TileReader::read(const float* data, const uint8_t* winners, Range tiles, Range channels, const Planes& planes,
                       float* to, float* sums) const {
-  const int side = map_.side, count = side * side;
+  const int side = map_.side;
   const float* zeros = zeros_.data() + -reinterpret_cast<uintptr_t>(zeros_.data()) / sizeof(float) % kLine;
   // Whole vectors of a plain map are read where they lie.
   const int64_t staged_from = map_.halvings() ? 0 : map_.channels / kLanes * kLanes;
-  const float *in_place[kMaxSide * kMaxSide], *staged[kMaxSide * kMaxSide];
-  alignas(64) float stage[kMaxSide * kMaxSide * kBand];
+  const float* pixels[kMaxSide * kMaxSide];
+  alignas(64) float stage[kMaxStageSide * kMaxStageSide * kBand];
 
   for (int64_t tile = tiles.begin; tile < tiles.end; ++tile, to += planes.width) {
     const Window at = map_.window(tile, side);
-    const auto point_at = [&](const float** pixels, const float* base, int64_t first, int64_t pitch, int64_t stride) {
-      if ((at.end_row - at.first_row) * (at.end_column - at.first_column) < count) std::fill_n(pixels, count, zeros);
-      for (int y = at.first_row; y < at.end_row; ++y) {
-#pragma GCC unroll 1
-        for (int x = at.first_column; x < at.end_column; ++x)
-          pixels[y * side + x] = base + (first + y * pitch + x * stride);
-      }
-    };
     if (channels.begin < staged_from) {
-      point_at(in_place, data, map_.offset(at, 0, 0), map_.columns * map_.channels, map_.channels);
+      list_pixels(at, side, {data, map_.offset(at, 0, 0), map_.columns * map_.channels, map_.channels}, zeros, pixels);
     }
-    if (channels.end > staged_from) point_at(staged, stage, 0, side * kBand, kBand);
-
+    int64_t staged_begin = 0, staged_end = staged_from;  // the channels that `pixels` reach
     float* chunk = to;
     for (int64_t begin = channels.begin; begin < channels.end; begin += planes.width, chunk += planes.chunk) {
       const int64_t end = std::min(begin + planes.width, channels.end);
       for (int64_t c = begin, width; c < end; c += width) {
-        const bool direct = c < staged_from;
-        width = std::min(end, direct ? staged_from : c + kBand) - c;
-        if (!direct) stage_pixels(map_, at, data + c, winners ? winners + c : nullptr, width, stage);
-        const float* const* pixels = direct ? in_place : staged;
-        expand_(pixels, direct ? c : 0, width, chunk + (c - begin), planes.plane);
-        if (sums) add_pixels(pixels, count, direct ? c : 0, width, sums + (c - channels.begin));
+        if (c >= staged_end) {
+          staged_begin = c, staged_end = std::min(c + kBand, channels.end);
+          const Pixels staged =
+              stage_pixels(map_, at, data + c, winners ? winners + c : nullptr, staged_end - c, stage);
+          list_pixels(at, side, staged, zeros, pixels);
+        }
+        width = std::min(end, staged_end) - c;
+        expand_(pixels, c - staged_begin, width, chunk + (c - begin), planes.plane);
+        if (sums) add_pixels(pixels, side * side, c - staged_begin, width, sums + (c - channels.begin));
       }
     }
   }
@@ -136,31 +177,17 @@ void TileWriter::write(const float* from, const Planes& planes, Range tiles, Ran
                        const Target& target) const {
   const int square = map.grid.square, side = square * map.side;
   const int64_t pitch = side * kBand, width = channels.end - channels.begin;
-  const auto finish_vector = activation.kind == Activation::kNone   ? finish<Activation::kNone>
-                             : activation.kind == Activation::kRelu ? finish<Activation::kRelu>
-                                                                    : finish<-1>;
+  const auto finish_square = map.halvings() ? finisher<true>(activation.kind) : finisher<false>(activation.kind);
+  Band band = {channels};
+  target.scale ? copy_floats(target.scale + channels.begin, band.scale, width)
+               : void(std::fill_n(band.scale, kBand, 1));
+  if (target.bias) copy_floats(target.bias + channels.begin, band.bias, width);
   alignas(64) float stage[kMaxSquareSide * kMaxSquareSide * kBand];
   for (int64_t tile = tiles.begin; tile < tiles.end; tile += square * square) {
     for (int i = 0; i < square * square; ++i, from += planes.width) {
       contract(from, planes.plane, width, stage + (i / 2 * pitch + i % 2 * kBand) * map.side, pitch);
     }
-    const Window at = map.window(tile, side);
-    for (int64_t c = 0; c < width; c += kLanes) {
-      finish_vector(*this, at, stage + c, pitch, channels.begin + c, std::min<int64_t>(kLanes, width - c), target);
-    }
-  }
-}
-
-void Lookahead::fetch(int64_t tile) const {
-  const Window at = map_.window(tile, map_.side);
-  // The tiles above and to the left have brought in what this one shares with them.
-  const int overlap = map_.side - map_.step, stride = 1 + map_.halvings();
-  const int first_row = at.top == map_.top ? at.first_row : std::max(overlap, at.first_row);
-  const int first_column = at.left == map_.left ? at.first_column : std::max(overlap, at.first_column);
-  for (int y = first_row; y < at.end_row; y += stride) {
-    for (int x = first_column; x < at.end_column; x += stride) {
-      fetch_floats(data_ + map_.offset(at, y, x) + channels_.begin, length(channels_));
-    }
+    finish_square(*this, map.window(tile, side), stage, pitch, band, target);
   }
 }
 

@@ -1,4 +1,4 @@
-// Maps cut into tiles: reading them into planes, writing them back, and fetching them ahead of time.
+// Maps cut into tiles: reading them into planes, writing them back, and fetching them early.
 #pragma once
 
 #include <vector>
@@ -29,9 +29,14 @@ struct TiledMap {
   struct Window {
     int64_t image, top, left;
     int first_row, end_row, first_column, end_column;
+
+    bool whole(int side) const { return (end_row - first_row) * (end_column - first_column) == side * side; }
   };
 
   Window window(int64_t tile, int window_side) const;
+  // Fetches `part` of the channels of roughly the pixels that `tiles` need and the tiles before them did not. A step
+  // after each product lets memory work meanwhile.
+  Prefetcher lookahead(const float* data, Range tiles, Range part, int64_t steps) const;
   int halvings() const { return pool != FusedPool::None; }
   // Of the stored pixel under (y, x) of a window.
   int64_t offset(const Window& at, int y, int x) const {
@@ -76,35 +81,6 @@ struct TileWriter {
 
   // `channels` are at most kBand, and `tiles` are whole squares.
   void write(const float* from, const Planes& planes, Range tiles, Range channels, const Target& target) const;
-};
-
-inline void fetch_floats(const float* from, int64_t count) {
-  for (int64_t i = 0; i < count; i += kLine) __builtin_prefetch(from + i, 0, 2);
-}
-
-// Fetches tiles that will soon be read or written, spread over `steps` calls, so that memory works during the products.
-class Lookahead {
- public:
-  Lookahead(const TiledMap& map, const float* data, Range tiles, Range channels, int64_t steps)
-      : map_(map),
-        data_(data),
-        next_(tiles.begin),
-        count_(tiles.end - tiles.begin),
-        channels_(channels),
-        steps_(steps) {}
-
-  void step() {
-    for (credit_ += count_; credit_ >= steps_; credit_ -= steps_) fetch(next_++);
-  }
-
- private:
-  void fetch(int64_t tile) const;
-
-  const TiledMap& map_;
-  const float* data_;
-  int64_t next_, count_;
-  Range channels_;
-  int64_t steps_, credit_ = 0;
 };
 
 }  // namespace pyconv::PYCONV_TARGET::winograd

@@ -30,13 +30,16 @@ class WeightGrad {
         filter_floats_(shape.R * shape.S * C_ * K_),
         tiles_(tiling.inputs.grid.tiles()),
         threads_(useful_threads(shape, algorithm, tiling.inputs.grid, threads)),
-        shares_x_(2 * tiles_ <= K_ * threads_ || filter_floats_ * (threads_ - 1) > kMostSumFloats),
         chunk_(even_part(C_, kBand, kLanes)),
-        band_(shares_x_ ? shared_band(K_, threads_) : even_part(K_, kBand, kLanes)) {
+        band_(shared_band(K_, threads_)) {
+    const bool few_tiles = tiles_ <= K_ * threads_ && bands() * chunks() >= threads_;
+    shares_x_ = few_tiles || tiles_ < 16 * threads_ || filter_floats_ * (threads_ - 1) > kMostSumFloats;
+    if (!shares_x_) band_ = even_part(K_, kBand, kLanes);
     const int64_t points = algorithm.points;
-    block_ = even_part(ceil_div(tiles_, shares_x_ ? 1 : threads_), std::min<int64_t>(algorithm.depth, 128));
-    product_ = {points, Planes(points, block_, C_, chunk_), Planes::panels(points, block_, band_),
-                Planes(points, chunk_, band_, band_), true};
+    const int64_t most_tiles = std::min<int64_t>(algorithm.depth, shares_x_ || points <= 36 ? 128 : 64);
+    block_ = even_part(ceil_div(tiles_, shares_x_ ? 1 : threads_), most_tiles);
+    product_ = {Planes(points, block_, C_, chunk_), Planes::panels(points, block_, band_),
+                Planes(algorithm.filter_points, chunk_, band_, band_), true, C_ > 2 * kBand};
     own_floats_ = product_.b.floats + product_.c.floats + (shares_x_ ? 0 : product_.a.floats);
     sum_floats_ = round_up(filter_floats_ + K_, kLine);
   }
@@ -101,10 +104,11 @@ class WeightGrad {
       task.accumulate ? add_floats(from, to, count) : copy_floats(from, to, count);
     };
     const auto columns_of = [&](int64_t band) { return piece(band * band_, band_, K_); };
-    const int64_t steps = length(task.chunks) * algorithm_.points;
+    const int64_t steps = length(task.chunks) * algorithm_.points * product_.steps(chunk_, band_);
     const int taps = algorithm_.taps * algorithm_.taps;
 
-    Lookahead x(x_.map(), data.x, task.next, {0, C_}, length(task.bands) * steps);
+    Lookahead ahead;
+    ahead.first = x_.map().lookahead(data.x, task.next, {0, C_}, length(task.bands) * steps);
     for (int64_t band = task.bands.begin; band < task.bands.end; ++band) {
       const Range columns = columns_of(band);
       const bool with_bias = data.dbias && task.chunks.begin == 0, last = band + 1 == bands();
@@ -112,11 +116,12 @@ class WeightGrad {
       dy_.read(data.dy, data.winners, task.tiles, columns, product_.b, outputs, with_bias ? bias : nullptr);
       if (with_bias) keep(bias, data.dbias + columns.begin, length(columns));
 
-      Lookahead dy(dy_.map(), data.dy, last ? task.next : task.tiles, columns_of(last ? 0 : band + 1), steps);
+      ahead.second =
+          dy_.map().lookahead(data.dy, last ? task.next : task.tiles, columns_of(last ? 0 : band + 1), steps);
       for (int64_t chunk = task.chunks.begin; chunk < task.chunks.end; ++chunk) {
         const Range rows = piece(chunk * chunk_, chunk_, C_);
-        product_.run(length(rows), length(columns), length(task.tiles), inputs + chunk * product_.a.chunk, outputs,
-                     products, false, [&](int64_t) { x.step(), dy.step(); });
+        product_.run(algorithm_, length(rows), length(columns), length(task.tiles), inputs + chunk * product_.a.chunk,
+                     outputs, products, false, ahead, [](int) {});
         for (int64_t row = rows.begin; row < rows.end; ++row) {
           algorithm_.contract_taps(products + (row - rows.begin) * band_, product_.c.plane, length(columns), stage,
                                    algorithm_.taps * kBand);
@@ -133,8 +138,8 @@ class WeightGrad {
   int64_t C_, K_, filter_floats_, tiles_;
   int threads_;
 
-  bool shares_x_;
   int64_t chunk_, band_, block_;  // the rows, columns and depth of one product
+  bool shares_x_;
   Product product_;
   int64_t own_floats_, sum_floats_;
 };
