@@ -54,7 +54,7 @@ void run_tile(const Tile& tile) {
         PYCONV_EACH(i, 2) __builtin_prefetch(ahead[i], 0, 2), ahead[i] += tile.streams[i].step;
       }
       Vec b_row[Vectors];
-      PYCONV_EACH(j, Vectors) b_row[j] = load(b + j * kLanes);
+      PYCONV_EACH(j, Vectors) b_row[j] = How == Read::PartialVector ? load(b, tile.columns) : load(b + j * kLanes);
       PYCONV_EACH(i, Rows) PYCONV_EACH(j, Vectors) {
         if constexpr (How <= Read::Streaming) sums[i][j] += a[i][at] * b_row[j];
         if constexpr (How == Read::Vectors) sums[i][j] += load(a[i] + at + j * kLanes) * b_row[j];

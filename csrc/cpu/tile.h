@@ -72,7 +72,8 @@ constexpr int next_tile_rows(int64_t left, int most) {
 }
 
 // Runs `tile` on any number of rows, with that many entries in a_rows and c_rows. If `channelwise`, column j reads
-// A at + j too, which makes the product a depthwise convolution; a panel is then whole vectors, or less than one.
+// A at + j too, which makes the product a depthwise convolution; a panel is then whole vectors or less than one,
+// and nothing is read past it.
 // `ahead` takes a step with each tile.
 void multiply_rows(Tile tile, int64_t rows, bool channelwise, Lookahead& ahead);
 

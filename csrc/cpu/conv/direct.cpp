@@ -98,10 +98,8 @@ class Direct {
   }
 
  private:
-  // The gradient counts its taps backwards.
   Reading reading(int64_t inputs, int64_t outputs, int64_t taps, const ConvAxis& conv) const {
-    if (gradient_) return {inputs, taps, 1, conv.dilation, (taps - 1) * conv.dilation - conv.padding, conv.stride};
-    return {outputs, taps, conv.stride, conv.dilation, conv.padding, 1};
+    return gradient_ ? Reading::backward(inputs, taps, conv) : Reading::forward(outputs, taps, conv);
   }
 
   Widening widen() const {

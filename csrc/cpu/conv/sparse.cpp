@@ -81,21 +81,19 @@ void sweep(const Sweep& job) {
   }
 }
 
-// How a square filter's window is held in registers: in one sweep, or its upper rows in one and the rest in another.
+// How a square filter's window is held in registers: as many rows at a time as fit, and then the rest.
 struct Window {
   int vectors = 0;  // in a slice of channels
-  int upper_rows = 0;
-  void (*upper)(const Sweep&) = nullptr;
-  void (*lower)(const Sweep&) = nullptr;
+  int rows = 0;
+  void (*full)(const Sweep&) = nullptr;
+  void (*rest)(const Sweep&) = nullptr;
 
   template <int Side, int Vectors, bool ToInput>
   static Window of() {
     constexpr int rows = std::min(Side, (kRegisters - 1 - ToInput) / (Side * Vectors));
-    if constexpr (rows == Side)
-      return {Vectors, rows, sweep<Side, Side * Vectors, ToInput>};
-    else if constexpr (2 * rows >= Side)
-      return {Vectors, rows, sweep<rows, Side * Vectors, ToInput>, sweep<Side - rows, Side * Vectors, ToInput>};
-    return {};
+    Window window = {Vectors, rows, sweep<rows, Side * Vectors, ToInput>};
+    if constexpr (Side % rows) window.rest = sweep<Side % rows, Side * Vectors, ToInput>;
+    return window;
   }
 };
 
@@ -156,9 +154,11 @@ class Sparse {
 
   void sweep_slice(Sweep job, float* filter, int64_t index) const {
     job.filter = filter + index * shape.K * window_floats;
-    window.upper(job);
-    job.patch += window.upper_rows * job.patch_row, job.filter += window.upper_rows * shape.S * slice;
-    if (window.lower) window.lower(job);
+    for (int64_t done = 0; done + window.rows <= shape.R; done += window.rows) {
+      window.full(job);
+      job.patch += window.rows * job.patch_row, job.filter += window.rows * shape.S * slice;
+    }
+    if (window.rest) window.rest(job);
   }
 
   // Calls body(ours, theirs, channels) for each tap of each slice, with its place in our filter and in w.
@@ -194,7 +194,7 @@ class Sparse {
 
 Launch prepare_sparse_input_grad(Call& call, const ConvCall& op) {
   const Window window = choose_window<true>(op.shape);
-  if (!window.upper) return {};
+  if (!window.full) return {};
   const Sparse sparse(op.shape, window);
   const int threads = threads_for(call, op.shape);
   // Patches of one image overlap, so a task owns whole images, and of them some slices.
@@ -238,7 +238,7 @@ Launch prepare_sparse_input_grad(Call& call, const ConvCall& op) {
 
 Launch prepare_sparse_weight_grad(Call& call, const ConvCall& op) {
   const Window window = choose_window<false>(op.shape);
-  if (!window.upper) return {};
+  if (!window.full) return {};
   const Sparse sparse(op.shape, window);
   const int threads = threads_for(call, op.shape);
   // A block is some slices. Each makes the lists anew, so only a large filter is cut up.

@@ -2,7 +2,8 @@
 #pragma once
 
 #include "cpu/pack.h"
-#include "parallel.h"
+#include "cpu/tasks.h"
+#include "math/conv_call.h"
 
 namespace pyconv::PYCONV_TARGET {
 
@@ -40,5 +41,42 @@ inline void add_rows(const float* matrix, int64_t rows, int64_t columns, int64_t
     store(sums + j, load(sums + j, lanes) + (even + odd), lanes);
   }
 }
+
+// The whole scheme, for a gradient so small that each part holds all of it.
+class SmallSums {
+ public:
+  SmallSums(const ConvCall& op, int64_t chunks, int threads)
+      : dw_(op.filter),
+        dbias_(op.bias),
+        filter_floats_(op.filter.size()),
+        outputs_(op.shape.K),
+        chunks_(chunks),
+        parts_(count_parts(chunks, 1, filter_floats_, threads)),
+        threads_(threads) {}
+
+  int64_t scratch_floats(int64_t thread_floats) const { return parts_ * part_floats() + threads_ * thread_floats; }
+
+  // add(chunk, dw, dbias, space) adds a chunk's share, with `thread_floats` floats of scratch. `dbias` may be null.
+  template <class Add>
+  void run(const Frame& frame, int64_t thread_floats, const Add& add) const {
+    float* const sums = static_cast<float*>(frame.scratch);
+    for_each_task(parts_, threads_, [&](int64_t part, int thread) {
+      float *own = sums + part * part_floats(), *space = sums + parts_ * part_floats() + thread * thread_floats;
+      zero_floats(own, part_floats());
+      for (int64_t i = split_at(chunks_, part, parts_), end = split_at(chunks_, part + 1, parts_); i < end; ++i)
+        add(i, own, dbias_ ? own + filter_floats_ : nullptr, space);
+    });
+    add_parts(sums, sums + part_floats(), parts_ - 1, part_floats(), filter_floats_ + outputs_);
+    copy_floats(sums, frame.data<float>(dw_), filter_floats_);
+    if (dbias_) copy_floats(sums + filter_floats_, frame.data<float>(dbias_), outputs_);
+  }
+
+ private:
+  int64_t part_floats() const { return whole_lines(filter_floats_ + outputs_); }
+
+  Operand dw_, dbias_;
+  int64_t filter_floats_, outputs_, chunks_, parts_;
+  int threads_;
+};
 
 }  // namespace pyconv::PYCONV_TARGET

@@ -72,7 +72,8 @@ void convolve_and_pool(const Thin& thin, const Windows windows, const float* fil
     int64_t tap = 0;
     do {
       PYCONV_EACH(i, kWindows)
-      PYCONV_EACH(corner, 4) PYCONV_EACH(j, Vectors) sums[i][j][corner] +=
+      PYCONV_EACH(corner, 4)
+      PYCONV_EACH(j, Vectors) sums[i][j][corner] +=
           pixels[i][corner][taps[tap]] * load(filter + tap * kPair + j * kLanes);
     } while (++tap < tap_count);
     PYCONV_EACH(i, kWindows) PYCONV_EACH(j, Vectors) {
@@ -178,31 +179,20 @@ Launch prepare_thin_forward(Call& call, const ConvCall& op, const Activation& ac
 Launch prepare_thin_weight_grad(Call& call, const ConvCall& op) {
   if (!is_thin(op.shape) || op.shape.C > 3) return {};
   const Thin thin(op.shape);
-  const int threads = threads_for(call, op.shape);
-  const int64_t K = op.shape.K, filter_floats = thin.taps.size() * K, part_floats = whole_lines(filter_floats + K);
-  const int64_t parts = count_parts(thin.chunks.count(), 1, filter_floats, threads);
+  const SmallSums sums(op, thin.chunks.count(), threads_for(call, op.shape));
   const auto add = thin.taps.size() <= 4 ? add_chunk<4> : add_chunk < kRegisters == 32 ? 9 : 5 > ;
-  call.scratch_bytes = (parts * part_floats + threads * thin.thread_floats()) * sizeof(float);
+  call.scratch_bytes = sums.scratch_floats(thin.thread_floats()) * sizeof(float);
   return [=](const Frame& frame) {
-    float* sums = static_cast<float*>(frame.scratch);
-    for_each_task(parts, threads, [&](int64_t part, int thread) {
-      float *own = sums + part * part_floats, *space = sums + parts * part_floats + thread * thin.thread_floats();
-      zero_floats(own, part_floats);
-      const Range chunks = share(thin.chunks.count(), part, parts);
-      for (int64_t i = chunks.begin; i < chunks.end; ++i) {
-        const Chunk chunk = thin.chunks[i];
-        const Windows windows = thin.load_chunk(frame.data<float>(op.input), chunk, space);
-        const float* dy = frame.data<float>(op.output) + thin.chunks.stored_offset(chunk);
-        add(thin, windows, dy, frame.data<uint8_t>(op.winners) + thin.chunks.stored_offset(chunk), own);
-        if (op.bias) add_rows(dy, windows.count, K, K, own + filter_floats);
-      }
+    sums.run(frame, thin.thread_floats(), [&](int64_t index, float* dw, float* dbias, float* space) {
+      const Chunk chunk = thin.chunks[index];
+      const Windows windows = thin.load_chunk(frame.data<float>(op.input), chunk, space);
+      const int64_t at = thin.chunks.stored_offset(chunk);
+      const float* dy = frame.data<float>(op.output) + at;
+      add(thin, windows, dy, frame.data<uint8_t>(op.winners) + at, dw);
+      if (dbias) add_rows(dy, windows.count, op.shape.K, op.shape.K, dbias);
     });
-    add_parts(sums, sums + part_floats, parts - 1, part_floats, filter_floats + K);
-    copy_floats(sums, frame.data<float>(op.filter), filter_floats);
-    if (op.bias) copy_floats(sums + filter_floats, frame.data<float>(op.bias), K);
   };
 }
-
 #else
 // Without a permutation across eight lanes, the dense gradient is faster.
 Launch prepare_thin_weight_grad(Call&, const ConvCall&) { return {}; }

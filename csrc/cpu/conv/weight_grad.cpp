@@ -3,10 +3,11 @@
 // It is a product whose rows are the filter's taps and input channels, whose columns are output channels, and whose
 // depth is the pixels. A task sums one block of the gradient over one part of the pixels, chunk by chunk: it copies the
 // input under the chunk to a patch, packs (and unpools) a panel of dy, and adds their product to the block. The limit
-// is the rate of multiply-adds, or memory for depthwise layers.
+// is the rate of multiply-adds.
 #include <vector>
 
 #include "cpu/conv/chunks.h"
+#include "cpu/conv/depthwise_grad.h"
 #include "cpu/conv/panels.h"
 #include "cpu/conv/sparse.h"
 #include "cpu/conv/sums.h"
@@ -17,7 +18,7 @@
 namespace pyconv::PYCONV_TARGET {
 namespace {
 
-constexpr int64_t kChunkPixels = 512;
+constexpr int64_t kChunkPixels = 256;
 constexpr int64_t kPanelFloats = 8 << 10;  // of packed dy, which should stay in the L1 cache
 constexpr int64_t kBlockColumns = 256;
 constexpr int64_t kPatchChannels = 256;  // at stride 1
@@ -42,12 +43,12 @@ class WeightGrad {
         filter_floats_(shape.R * shape.S * shape.group_inputs() * shape.K),
         panels_(split_panels(shape, shape.group_inputs(), shape.group_outputs(), kTileVectors)),
         blocks_(split_blocks()),
-        chunks_(shape, chunk_pixels()),
+        chunks_(shape, std::min(kChunkPixels, kPanelFloats / panels_.back().width())),
         patch_(shape, chunks_.largest(), patch_pitch()),
         parts_(count_parts(chunks_.count(), blocks_.size(), filter_floats_, threads)) {}
 
   // A huge dilation would make patches that are nearly all holes.
-  bool worthwhile() const { return patch_.pixels() <= 128 * kChunkPixels + 4 * shape_.R * shape_.S; }
+  bool worthwhile() const { return patch_.pixels() <= 256 * kChunkPixels + 4 * shape_.R * shape_.S; }
 
   int64_t scratch_floats() const { return (parts_ - 1) * part_floats() + threads_ * thread_floats(); }
 
@@ -73,7 +74,7 @@ class WeightGrad {
     std::vector<Block> blocks;
     for (int64_t begin = 0, end = 1; begin < panels; begin = end++) {
       const auto fits = [&](const Panel& next) {
-        return next.end() - panels_[begin].column <= (is_depthwise(shape_) ? most_channels : kBlockColumns) &&
+        return next.end() - panels_[begin].column <= kBlockColumns &&
                (next.channel == panels_[begin].channel ||
                 next.channel + inputs - panels_[begin].channel <= most_channels);
       };
@@ -86,11 +87,6 @@ class WeightGrad {
     return blocks;
   }
 
-  int64_t chunk_pixels() const {
-    if (is_depthwise(shape_)) return kChunkPixels;
-    return std::min(kChunkPixels / 2, kPanelFloats / panels_.back().width());
-  }
-
   int64_t patch_channels(const Block& block) const {
     const Panel& last = panels_[block.end - 1];
     return last.channel - panels_[block.begin].channel + (is_depthwise(shape_) ? last.columns : block.inputs);
@@ -100,7 +96,7 @@ class WeightGrad {
   int64_t patch_pitch() const {
     int64_t channels = 0;
     for (const Block& block : blocks_) channels = std::max(channels, patch_channels(block));
-    return channels % 64 == 0 && !is_depthwise(shape_) ? channels + 16 : channels;
+    return channels % 64 == 0 ? channels + 16 : channels;
   }
 
   int64_t most_rows() const { return shape_.R * shape_.S * std::min(shape_.group_inputs(), kPatchChannels); }
@@ -162,7 +158,7 @@ class WeightGrad {
       patch_.fill(x, chunk, patch_channels(block), patch);
       list_runs(chunk, runs, tile);
       Lookahead ahead;
-      if (index + 1 < end && !is_depthwise(shape_)) {
+      if (index + 1 < end) {
         const Chunk next = chunks_[index + 1];
         const int64_t stored = next.pixels() / (shape_.pool == FusedPool::None ? 1 : 4);
         ahead = {patch_.prefetcher(x, next, patch_channels(block), tiles),
@@ -209,10 +205,11 @@ Launch prepare_conv_weight_grad(Call& call) {
   const ConvCall op(call, ConvPass::WeightGrad);
   if (op.dtype != DType::Float32) return {};
   if (Launch thin = prepare_thin_weight_grad(call, op)) return thin;
+  if (Launch depthwise = prepare_depthwise_weight_grad(call, op)) return depthwise;
   if (Launch sparse = prepare_sparse_weight_grad(call, op)) return sparse;
 
   ConvShape shape = op.shape;
-  const Reading columns = {shape.Q, shape.S, shape.columns.stride, shape.columns.dilation, shape.columns.padding, 1};
+  const Reading columns = Reading::forward(shape.Q, shape.S, shape.columns);
   const bool plain = shape.pool == FusedPool::None && shape.groups == 1;
   const Widening widening = plain ? Widening(columns, shape.K, shape.R * shape.C) : Widening(columns);
   const Reading& wide = widening.wide;

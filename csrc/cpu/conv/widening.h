@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "cpu/tile.h"
+#include "math/conv_call.h"
 
 namespace pyconv::PYCONV_TARGET {
 
@@ -13,6 +14,15 @@ namespace pyconv::PYCONV_TARGET {
 // that is a whole number.
 struct Reading {
   int64_t targets, taps, multiplier, dilation, padding, divisor;
+
+  static Reading forward(int64_t outputs, int64_t taps, const ConvAxis& axis) {
+    return {outputs, taps, axis.stride, axis.dilation, axis.padding, 1};
+  }
+
+  // The input gradient counts its taps backwards.
+  static Reading backward(int64_t inputs, int64_t taps, const ConvAxis& axis) {
+    return {inputs, taps, 1, axis.dilation, (taps - 1) * axis.dilation - axis.padding, axis.stride};
+  }
 
   int64_t numerator(int64_t target, int64_t tap) const { return target * multiplier + tap * dilation - padding; }
 };
