@@ -3,7 +3,7 @@
 // Only the right operand is packed, a block at a time into each thread's L2 cache; the left is read in place. A product
 // is therefore computed transposed when that packs less or fills the vectors better, which is how a linear layer's
 // forward pass streams its weight once, with no packing pass. Where the large operand must be the right one, its next
-// block is prefetched between the tiles. The limit is the rate of multiply-adds, or memory below about 32 rows.
+// block is prefetched by the tiles. The limit is the rate of multiply-adds, or memory below about 32 rows.
 #include <numeric>
 
 #include "cpu/epilogue.h"
@@ -56,6 +56,14 @@ struct Data {
   float* c;
 };
 
+// Rows of the right operand that are still to be prefetched.
+struct Rows {
+  const float* next = nullptr;
+  int64_t left = 0, stride = 0;
+
+  const float* take() { return left-- > 0 ? std::exchange(next, next + stride) : next; }
+};
+
 void add_bias_and_activate(const float* bias, const Activation& activation, float* c, int64_t rows, int64_t columns,
                            int64_t stride) {
   for (int64_t row = 0; bias && row < rows; ++row) add_floats(bias, c + row * stride, columns);
@@ -78,7 +86,7 @@ class Tiled {
                                                         : 256,
                                              floats / p_.depth / kPanel * kPanel);
     block_columns_ = std::min(columns, round_up(ceil_div(columns, ceil_div(columns, widest)), kPanel));
-    const int64_t deepest = std::min<int64_t>(floats / block_columns_, p_.left.depth == 1 ? 2048 : 512);
+    const int64_t deepest = std::max(std::min(floats / block_columns_, kLongestSum), ceil_div(p_.depth, kLongestSum));
     block_depth_ = ceil_div(p_.depth, ceil_div(p_.depth, deepest));
     packs_left_ = p_.left.outer == 1 && p_.left.depth > kRowGroup && block_columns_ > kPanel && rows > kLanes;
     result_floats_ = p_.transposed ? whole_lines(rows * block_columns_) : 0;
@@ -124,11 +132,10 @@ class Tiled {
   }
 
   // The block after the one at (k, columns), in a task whose columns stop at `last`.
-  Prefetcher next_block(const float* right, int64_t k, Range columns, int64_t last, int64_t steps) const {
+  Rows next_block(const float* right, int64_t k, Range columns, int64_t last) const {
     if ((k += block_depth_) >= p_.depth) k = 0, columns = {columns.end, std::min(last, columns.end + block_columns_)};
     if (!streams_ || columns.begin == last) return {};
-    return {right + k * p_.right.depth + columns.begin, std::min(block_depth_, p_.depth - k),
-            columns.end - columns.begin, p_.right.depth, steps};
+    return {right + k * p_.right.depth + columns.begin, std::min(block_depth_, p_.depth - k), p_.right.depth};
   }
 
   void run_columns(const Data& data, Range rows, Range columns, int64_t last, float* space) const {
@@ -150,7 +157,8 @@ class Tiled {
       const bool finishes = k + depth == p_.depth && !p_.transposed;
       if (finishes) epilogue.set_clamp(tile);
       const float* right = data.right + k * p_.right.depth + columns.begin * p_.right.outer;
-      Prefetcher prefetcher = next_block(data.right, k, columns, last, panels * ceil_div(height, kMaxTileRows));
+      Rows ahead = next_block(data.right, k, columns, last);
+      const bool two_streams = panels * ceil_div(height, tile_rows(kTileVectors)) < ahead.left;
 
       for (int64_t first = 0, count; first < height; first += count) {
         count = streams_ && !packs_left_ ? height : next_tile_rows(height - first, kRowGroup);
@@ -176,8 +184,13 @@ class Tiled {
             tall = next_tile_rows(count - row, tile_rows(tile_vectors));
             tile.a = left + row * p_.left.outer, tile.c = c + (first + row) * c_row + column;
             tile.addend = k ? tile.c : nullptr;
-            prefetcher.step();
-            tile_kernel(tall, tile_vectors)(tile);
+            if (ahead.left > 0 && tile_vectors == kTileVectors) {
+              tile.streams[0] = tile.streams[1] = {ahead.take(), ceil_div(width, depth)};
+              if (two_streams) tile.streams[1].at = ahead.take();
+              streaming_tile_kernel(tall)(tile);
+            } else {
+              tile_kernel(tall, tile_vectors)(tile);
+            }
           }
         }
         if (finishes) epilogue.activate(c + first * c_row, count, width, c_row);
@@ -222,7 +235,7 @@ Launch prepare_dots(const MatmulCall& op, const Product& p, const Activation& ac
 
 Launch prepare_matmul(Call& call) {
   const MatmulCall op(call);
-  if (op.c.dtype != DType::Float32) return {};
+  if (op.c.dtype != DType::Float32 || op.K > kLongestSum * kLongestSum) return {};
   const Activation activation = parse_activation(call);
   // Reading an element takes about as long as 16 multiply-adds.
   const int threads = threads_for(call, double(op.B) * op.K * (op.M * op.N + 16 * (op.M + op.N)));

@@ -1,7 +1,6 @@
 #include "cpu/tile.h"
 
 #include <algorithm>
-#include <array>
 #include <utility>
 
 namespace pyconv::PYCONV_TARGET {
@@ -12,8 +11,8 @@ enum class Read { Broadcast, Streaming, Vectors, PartialVector };
 
 PYCONV_INLINE Vec clamped(Vec value, Vec ceiling) { return min(ceiling, max(Vec{}, value)); }
 
-// The epilogue of a tile whose last vector is cut short. All tile shapes share it.
-__attribute__((noinline)) void finish_ragged(const Tile& tile, const Vec* sums, int rows, int vectors) {
+// The epilogue from memory, for a tile whose last vector is cut short or whose sum is long. All shapes share it.
+__attribute__((noinline)) void finish_spilled(const Tile& tile, const Vec* sums, int rows, int vectors) {
   float* const c = tile.c;
   const float* const addend = tile.addend;
   const int64_t* const c_rows = tile.c_rows;
@@ -67,7 +66,7 @@ void run_tile(const Tile& tile) {
   if (How == Read::PartialVector || (How <= Read::Streaming && tile.columns < Vectors * kLanes)) {
     Vec spilled[Rows * Vectors];
     PYCONV_EACH(i, Rows) PYCONV_EACH(j, Vectors) spilled[i * Vectors + j] = sums[i][j];
-    return finish_ragged(tile, spilled, Rows, Vectors);
+    return finish_spilled(tile, spilled, Rows, Vectors);
   }
   if (tile.scale) PYCONV_EACH(j, Vectors) PYCONV_EACH(i, Rows) sums[i][j] *= load(tile.scale + j * kLanes);
   if (tile.bias) PYCONV_EACH(j, Vectors) PYCONV_EACH(i, Rows) sums[i][j] += load(tile.bias + j * kLanes);
@@ -103,6 +102,27 @@ const TileKernel* kernels(int vectors) {
   return make_table<How>(std::make_integer_sequence<int, widths * kMaxTileRows>{}) + (vectors - 1) * kMaxTileRows;
 }
 
+// Cuts the depth into stretches of at most kLongestSum, and adds up their sums.
+void run_long_tile(const Tile& tile, TileKernel kernel, int rows, int vectors) {
+  Vec sums[kMaxTileRows * kTileVectors];
+  int64_t sum_rows[kMaxTileRows];
+  PYCONV_EACH(i, kMaxTileRows) sum_rows[i] = i * vectors * kLanes;
+  Tile part = tile;
+  part.c = reinterpret_cast<float*>(sums), part.c_rows = sum_rows;
+  part.scale = part.bias = part.addend = nullptr, part.clamp = false;
+  const int64_t runs = std::max<int64_t>(1, kLongestSum / tile.length);
+  for (int64_t run = 0; run < tile.run_count; run += runs) {
+    part.runs = tile.runs + run, part.run_count = std::min(runs, tile.run_count - run);
+    for (int64_t k = 0; k < tile.length; k += kLongestSum) {
+      part.a = tile.a + k * tile.a_step, part.b = tile.b + k * tile.b_step;
+      part.length = std::min(kLongestSum, tile.length - k);
+      kernel(part);
+      part.addend = part.c;
+    }
+  }
+  finish_spilled(tile, sums, rows, vectors);
+}
+
 }  // namespace
 
 TileKernel tile_kernel(int rows, int vectors) { return kernels<Read::Broadcast>(vectors)[rows - 1]; }
@@ -114,10 +134,11 @@ void multiply_rows(Tile tile, int64_t rows, bool channelwise, Lookahead& ahead) 
   const TileKernel* by_rows = !channelwise            ? kernels<Read::Broadcast>(vectors)
                               : tile.columns < kLanes ? kernels<Read::PartialVector>(1)
                                                       : kernels<Read::Vectors>(vectors);
+  const bool is_long = tile.run_count * tile.length > kLongestSum;
   while (rows) {
     const int count = next_tile_rows(rows, most);
     ahead.first.step(), ahead.second.step();
-    by_rows[count - 1](tile);
+    is_long ? run_long_tile(tile, by_rows[count - 1], count, vectors) : by_rows[count - 1](tile);
     tile.a_rows += count, tile.c_rows += count, rows -= count;
   }
 }

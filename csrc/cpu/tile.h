@@ -19,6 +19,8 @@ namespace pyconv::PYCONV_TARGET {
 constexpr int kTileVectors = kRegisters == 32 ? 4 : 2;
 constexpr int kPanel = kTileVectors * kLanes;  // the most columns in a tile
 constexpr int kMaxTileRows = 8;
+// Equal terms all round the same way, so a longer sum in float32 could break the promise of 1e-5.
+constexpr int64_t kLongestSum = 640;
 
 // The most rows that fit in the registers beside `vectors` vectors of B.
 constexpr int tile_rows(int vectors) { return vectors == kTileVectors ? 6 : kMaxTileRows; }
@@ -71,10 +73,9 @@ constexpr int next_tile_rows(int64_t left, int most) {
   return left <= most ? left : left < 2 * most ? (left + 1) / 2 : most;
 }
 
-// Runs `tile` on any number of rows, with that many entries in a_rows and c_rows. If `channelwise`, column j reads
-// A at + j too, which makes the product a depthwise convolution; a panel is then whole vectors or less than one,
-// and nothing is read past it.
-// `ahead` takes a step with each tile.
+// Runs `tile` at any depth on any number of rows, with that many entries in a_rows and c_rows. If `channelwise`, column
+// j reads A at + j too, which makes the product a depthwise convolution; a panel is then whole vectors or less than
+// one, and nothing is read past it. `ahead` takes a step with each tile.
 void multiply_rows(Tile tile, int64_t rows, bool channelwise, Lookahead& ahead);
 
 }  // namespace pyconv::PYCONV_TARGET

@@ -99,7 +99,7 @@ LARGE = [
     Layer(5, (14, 14), 130, 40, (1, 1), (2, 2), (0, 0, 0, 0)),
     Layer(5, (14, 14), 24, 37, (2, 2), padding=(0, 1, 0, 1), pool="max"),
     Layer(3, (13, 13), 48, 16, padding=(0, 0, 0, 0), pool="max", extras=False, threads=5),
-    Layer(3, (14, 10), 17, 20, (5, 5), padding=(2, 2, 2, 2), pool="max"),
+    Layer(3, (14, 10), 17, 75, (5, 5), padding=(2, 2, 2, 2), pool="max"),
     Layer(1, (40, 45), 16, 9, pool="max"),
     Layer(2, (11, 11), 32, 8, stride=(2, 2), pool="max"),
     Layer(4, (14, 14), 6, 16, (5, 5), padding=(0, 0, 0, 0), activation="tanh"),
@@ -164,17 +164,21 @@ def run_passes(target, layer, given):
     return got
 
 
+def tolerance(target, layer):
+    """The promises of float64, of TF32 and of float32."""
+    return 1e-13 if layer.dtype == "float64" else 1e-3 if target == "cuda" else 1e-5
+
+
 def check(target, layer):
     given, exact = reference(layer)
     got = run_passes(target, layer, given)
     if layer.pool == "max":
         got["chosen"] = np.take_along_axis(exact["windows"], got.pop("winners")[..., None], -1)[..., 0]
-    tolerance = 1e-5 if layer.dtype == "float32" else 1e-13
-    if target == "cuda" and layer.dtype == "float32":
-        tolerance = 1e-3  # the promise of TF32
     for name, value in got.items():
         expected = exact.get(name, exact["y"])
-        assert np.linalg.norm(value - expected) <= tolerance * np.linalg.norm(expected), f"{name} of {layer}"
+        assert np.linalg.norm(value - expected) <= tolerance(target, layer) * np.linalg.norm(expected), (
+            f"{name} of {layer}"
+        )
 
 
 def test_random_geometries(target):
@@ -201,6 +205,21 @@ def test_nan_shows_and_stays_in_its_sample(target, layer, pool):
     for name in ("y", "dx"):
         assert np.isnan(got[name]).any((1, 2, 3)).tolist() == [False, True, False]
     assert np.isnan(got["dw"]).any() and np.isnan(got["dbias"][-1])
+
+
+@pytest.mark.parametrize("layer", [Layer(1, (5, 5), 256, 16, (5, 5)), Layer(4, (70, 70), 2, 3, pool="max")])
+def test_long_sums_of_equal_terms(target, layer):
+    """Their rounding errors add up instead of cancelling."""
+    layer = replace(layer, extras=False)
+    given = {name: np.full_like(array, 0.1) for name, array in reference(layer)[0].items()}
+    got = run_passes(target, layer, given)
+    exact = run_passes(
+        "portable",
+        replace(layer, dtype="float64"),
+        {n: a if n == "winners" else a.astype(float) for n, a in given.items()},
+    )
+    for name in ("y", "dx", "dw"):
+        assert np.linalg.norm(got[name] - exact[name]) <= tolerance(target, layer) * np.linalg.norm(exact[name]), name
 
 
 def test_first_of_equal_maxima_wins(target):

@@ -52,3 +52,15 @@ def test_nan_stays_in_its_row(target, layout, rows):
     c = np.zeros((1, rows, 50), np.float32)
     run_kernel(target, "matmul", {"a": a, "b": b}, {"c": c}, {"activation": "relu", "tf32": 0})
     assert np.isnan(c[0, 1]).all() and (np.delete(c[0], 1, axis=0) == 37).all()
+
+
+@pytest.mark.parametrize("layout", ["rows", "columns"])
+@pytest.mark.parametrize("rows", [1, 16])
+def test_long_sums_of_equal_terms(target, layout, rows):
+    """Their rounding errors add up instead of cancelling."""
+    if target == "cuda":
+        pytest.skip("the GPU's order of summation is cuBLAS's")
+    a, b = np.full((1, rows, 30_000), 0.1, np.float32), LAYOUTS[layout](np.full((1, 30_000, 32), 0.1, np.float32))
+    c = np.zeros((1, rows, 32), np.float32)
+    run_kernel(target, "matmul", {"a": a, "b": b}, {"c": c}, {"tf32": 0})
+    np.testing.assert_allclose(c, 300, rtol=1e-5)

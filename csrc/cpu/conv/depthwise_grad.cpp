@@ -10,7 +10,6 @@ namespace pyconv::PYCONV_TARGET {
 namespace {
 
 constexpr int64_t kBandPixels = 64;
-constexpr int64_t kLongestRow = 1 << 16;  // a longer sum in float32 would break the promise of 1e-5
 
 class DepthwiseGrad {
  public:
@@ -72,7 +71,7 @@ class DepthwiseGrad {
 }  // namespace
 
 Launch prepare_depthwise_weight_grad(Call& call, const ConvCall& op) {
-  if (!is_depthwise(op.shape) || op.shape.pool != FusedPool::None || op.shape.Q > kLongestRow) return {};
+  if (!is_depthwise(op.shape) || op.shape.pool != FusedPool::None || op.shape.Q > kLongestSum) return {};
   const DepthwiseGrad gradient(op.shape);
   const SmallSums sums(op, gradient.bands(), threads_for(call, op.shape));
   call.scratch_bytes = sums.scratch_floats(gradient.table_floats()) * sizeof(float);

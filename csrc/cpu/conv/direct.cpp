@@ -21,7 +21,7 @@ namespace {
 constexpr int64_t kBlockFloats = 96 << 10;  // of packed filter
 constexpr int64_t kBandFloats = 48 << 10;   // of source and target
 constexpr int64_t kRowBatch = 96;           // rows that visit all panels of a block together
-constexpr int64_t kMaxDepth = 1 << 17;      // a longer sum in float32 would break the promise of 1e-5
+constexpr int64_t kMaxDepth = kLongestSum * kLongestSum;
 
 // Panels that are packed together.
 struct Block {

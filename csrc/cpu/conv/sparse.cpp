@@ -20,7 +20,7 @@ constexpr int64_t kPatchFloats = 8 << 10;
 struct Lists {
   float* gradients;
   int32_t *places, *lengths;
-  int64_t count, capacity;  // one list for each output channel
+  int64_t capacity;  // of each output channel's list
 
   // Appends the lanes whose gradient is not zero. It may write a whole vector past the list's end.
   PYCONV_INLINE void append(int64_t list, Vec gradient, IVec place) const {
@@ -47,6 +47,7 @@ struct Sweep {
   int64_t patch_row;
   float* filter;  // (outputs, window)
   int64_t window_floats;
+  Range outputs = {};
 };
 
 template <int Rows, int Vectors, bool ToInput>
@@ -54,8 +55,8 @@ void sweep(const Sweep& job) {
   float* rows[Rows];
   PYCONV_EACH(r, Rows) rows[r] = job.patch + r * job.patch_row;
   const Lists lists = job.lists;
-  float* filter = job.filter;
-  for (int64_t k = 0; k < lists.count; ++k, filter += job.window_floats) {
+  float* filter = job.filter + job.outputs.begin * job.window_floats;
+  for (int64_t k = job.outputs.begin; k < job.outputs.end; ++k, filter += job.window_floats) {
     int64_t entry = k * lists.capacity;
     const int64_t end = entry + lists.lengths[k];
     if (entry == end) continue;
@@ -130,7 +131,7 @@ class Sparse {
     const int64_t K = shape.K, entries = K * capacity();
     int32_t *const integers = reinterpret_cast<int32_t*>(space + patch.floats() + entries), *const origins =
                                                                                                 integers + entries + K;
-    const Lists lists = {space + patch.floats(), integers, integers + entries, K, capacity()};
+    const Lists lists = {space + patch.floats(), integers, integers + entries, capacity()};
     std::fill_n(lists.lengths, K, 0);
     const int64_t windows = patch.list_windows(chunk, origins);
     const int32_t down = patch.pixel(0, 1, 0), across = patch.pixel(0, 0, 1);
@@ -152,7 +153,8 @@ class Sparse {
     return {lists, space, patch.tap(1, 0), nullptr, window_floats};
   }
 
-  void sweep_slice(Sweep job, float* filter, int64_t index) const {
+  void sweep_slice(Sweep job, float* filter, int64_t index, Range outputs) const {
+    job.outputs = outputs;
     job.filter = filter + index * shape.K * window_floats;
     for (int64_t done = 0; done + window.rows <= shape.R; done += window.rows) {
       window.full(job);
@@ -227,9 +229,13 @@ Launch prepare_sparse_input_grad(Call& call, const ConvCall& op) {
         const Chunk chunk = sparse.chunks[i];
         const Sweep job = sparse.list_entries(dy, frame.data<uint8_t>(op.winners), chunk, space);
         for (int64_t index = slices.begin; index < slices.end; ++index) {
-          zero_floats(job.patch, sparse.patch.floats());
-          sparse.sweep_slice(job, filter, index);
-          sparse.patch.add_to(dx + index * sparse.slice, chunk, sparse.channels_in(index), job.patch);
+          // The patch takes only so many output channels at a time that its sums stay short.
+          const int64_t most = kLongestSum / (ceil_div(shape.R, 2) * ceil_div(shape.S, 2));
+          for (int64_t k = 0; k < shape.K; k += most) {
+            zero_floats(job.patch, sparse.patch.floats());
+            sparse.sweep_slice(job, filter, index, {k, std::min(shape.K, k + most)});
+            sparse.patch.add_to(dx + index * sparse.slice, chunk, sparse.channels_in(index), job.patch);
+          }
         }
       }
     });
@@ -264,7 +270,7 @@ Launch prepare_sparse_weight_grad(Call& call, const ConvCall& op) {
         const Sweep job = sparse.list_entries(dy, frame.data<uint8_t>(op.winners), chunk, space);
         for (int64_t index = slices.begin; index < slices.end; ++index) {
           sparse.patch.fill(x + index * sparse.slice, chunk, sparse.channels_in(index), job.patch);
-          sparse.sweep_slice(job, filter, index);
+          sparse.sweep_slice(job, filter, index, {0, K});
         }
       }
     });
