@@ -86,14 +86,14 @@ typedef float Quad __attribute__((vector_size(16), aligned(4)));
 
 // A thread's working memory for resampling.
 struct ResampleScratch {
-  Taps* columns;
+  SourceTaps* columns;
   float *column_weights, *row_weights, *wide, *narrow;
   int64_t bytes;
 
   ResampleScratch(const ResampleCall& image, uintptr_t start) {
     uintptr_t next = start;
     const auto take = [&](int64_t floats) { return std::exchange(next, next + round_up(4 * floats, 64)); };
-    columns = reinterpret_cast<Taps*>(take(2 * image.Q));
+    columns = reinterpret_cast<SourceTaps*>(take(2 * image.Q));
     column_weights = reinterpret_cast<float*>(take(image.Q * image.column_taps));
     row_weights = reinterpret_cast<float*>(take(image.row_taps));
     wide = reinterpret_cast<float*>(take((image.W + image.column_taps) * image.C + kLanes));
@@ -114,7 +114,7 @@ void resample_rows(const ResampleCall& image, const T* x, T* y, const Box& box, 
   }
   std::fill_n(scratch.wide + box.width * C, most * C + kLanes, 0.f);
   for (int64_t p = rows.begin; p < rows.end; ++p) {
-    const Taps down = image.resampler.taps(p, box.height, image.P, scratch.row_weights);
+    const SourceTaps down = image.resampler.taps(p, box.height, image.P, scratch.row_weights);
     const T* from = x + (box.top + down.first) * pitch + box.left * C;
     along_row(box.width * C, [&](int64_t at, int lanes) {
       Vec sum{};

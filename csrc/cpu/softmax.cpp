@@ -88,7 +88,7 @@ Launch prepare_cross_entropy(Call& call) {
     const double divisor = targets.checked_divisor(frame, entropy.reduction);
     const float* logits = frame.data<float>(entropy.logits);
     float *loss = frame.data<float>(entropy.loss), *dlogits = frame.data<float>(entropy.dlogits);
-    float* losses = entropy.reduction == Reduction::None ? loss : static_cast<float*>(frame.scratch);
+    float* losses = entropy.reduction == LossReduction::None ? loss : static_cast<float*>(frame.scratch);
     const float smoothing = float(frame.scalars[entropy.smoothing]), scale = float(1 / divisor);
     const int64_t classes = entropy.classes;
     parallel_for(entropy.rows, row_grain(classes), [&](int64_t begin, int64_t end) {
@@ -103,7 +103,7 @@ Launch prepare_cross_entropy(Call& call) {
         }
       }
     });
-    if (entropy.reduction == Reduction::None) return;
+    if (entropy.reduction == LossReduction::None) return;
     double sum = 0;
     for (int64_t row = 0; row < entropy.rows; ++row) sum += losses[row];
     *loss = float(sum / divisor);

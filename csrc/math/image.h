@@ -49,7 +49,7 @@ PYCONV_SHARED PYCONV_INLINE Real keys_cubic(Real distance, Real a) {
 enum class Filter : uint8_t { Nearest, NearestExact, Bilinear, Bicubic, Box, Hamming, Lanczos };
 
 // The input pixels of a line that make one output pixel.
-struct Taps {
+struct SourceTaps {
   int32_t first, count;
 };
 
@@ -82,7 +82,7 @@ struct Resampler {
 
   // The taps of pixel `at` of `outputs`. Writes `most_taps` weights, with zeros after the last that counts.
   template <class Real>
-  PYCONV_SHARED Taps taps(int64_t at, int64_t inputs, int64_t outputs, Real* weights) const {
+  PYCONV_SHARED SourceTaps taps(int64_t at, int64_t inputs, int64_t outputs, Real* weights) const {
     const double scale = double(inputs) / outputs, center = (at + 0.5) * scale, last = double(inputs - 1);
     if (filter <= Filter::NearestExact) {
       weights[0] = 1;

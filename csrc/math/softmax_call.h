@@ -20,7 +20,7 @@ struct SoftmaxCall {
         log(call.integer("log") != 0) {}
 };
 
-enum class Reduction : uint8_t { None, Mean, Sum };
+enum class LossReduction : uint8_t { None, Mean, Sum };
 
 // The labels and class weights of one run.
 template <class T>
@@ -33,7 +33,7 @@ struct Targets {
   PYCONV_SHARED double weight_of(int64_t label) const { return weight ? weight[label] : 1; }
 
   // What the reduction divides by. Reports the first bad label.
-  PYCONV_SHARED double checked_divisor(const Frame& frame, Reduction reduction) const {
+  PYCONV_SHARED double checked_divisor(const Frame& frame, LossReduction reduction) const {
     double sum = 0;
     for (int64_t row = 0; row < rows; ++row) {
       if (counts(labels[row]))
@@ -41,7 +41,7 @@ struct Targets {
       else if (labels[row] != ignore_index)
         raise_fault(frame, labels[row], classes);
     }
-    return reduction == Reduction::Mean ? sum : 1;
+    return reduction == LossReduction::Mean ? sum : 1;
   }
 };
 
@@ -50,7 +50,7 @@ struct Targets {
 struct CrossEntropyCall {
   Operand logits, labels, weight, loss, dlogits;
   int64_t rows, classes, ignore_index;
-  Reduction reduction;
+  LossReduction reduction;
   bool log_input;
   int smoothing;  // in Frame::scalars
 
@@ -63,10 +63,10 @@ struct CrossEntropyCall {
         smoothing(call.scalar("smoothing")) {
     const std::string& name = call.text("reduction");
     call.require(name == "none" || name == "mean" || name == "sum", "reduction must be none, mean or sum");
-    reduction = name == "none" ? Reduction::None : name == "mean" ? Reduction::Mean : Reduction::Sum;
+    reduction = name == "none" ? LossReduction::None : name == "mean" ? LossReduction::Mean : LossReduction::Sum;
     labels = sized_tensor(call, "labels", DType::Int64, rows);
     weight = sized_optional(call, "weight", logits.dtype, classes);
-    loss = sized_tensor(call, "loss", logits.dtype, reduction == Reduction::None ? rows : 1);
+    loss = sized_tensor(call, "loss", logits.dtype, reduction == LossReduction::None ? rows : 1);
     dlogits = sized_optional(call, "dlogits", logits.dtype, logits.size());
     call.may_fault = true;
   }

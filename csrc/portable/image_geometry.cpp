@@ -108,12 +108,12 @@ Launch launch_image_resample(Call& call, const ResampleCall& image) {
   using Real = PixelReal<T>;
   const int64_t sides = image.P + image.Q, lines = image.table.shape[0] * sides;
   const int64_t most = image.row_taps > image.column_taps ? image.row_taps : image.column_taps;
-  call.scratch_bytes = lines * (sizeof(Taps) + most * sizeof(Real));
+  call.scratch_bytes = lines * (sizeof(SourceTaps) + most * sizeof(Real));
   return [=](const Frame& frame) {
     const T* x = frame.data<T>(image.x);
     const double* table = frame.data<double>(image.table);
     T* y = frame.data<T>(image.y);
-    Taps* taps = static_cast<Taps*>(frame.scratch);
+    SourceTaps* taps = static_cast<SourceTaps*>(frame.scratch);
     Real* weights = reinterpret_cast<Real*>(taps + lines);
     for_each(frame, lines, [=] PYCONV_SHARED(int64_t line) {
       const Box box(table + line / sides * image.table_step, image.H, image.W);

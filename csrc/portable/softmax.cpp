@@ -50,7 +50,7 @@ void run_cross_entropy(const Frame& frame, const CrossEntropyCall& entropy) {
   double *divisor = static_cast<double*>(frame.scratch), *losses = divisor + 1;
   const double* smoothing = frame.scalars + entropy.smoothing;
   const int64_t rows = entropy.rows, classes = entropy.classes;
-  const Reduction reduction = entropy.reduction;
+  const LossReduction reduction = entropy.reduction;
   const bool log_input = entropy.log_input;
 
   for_each(frame, 1, [=] PYCONV_SHARED(int64_t) { *divisor = targets.checked_divisor(frame, reduction); });
@@ -68,14 +68,14 @@ void run_cross_entropy(const Frame& frame, const CrossEntropyCall& entropy) {
         for (int64_t c = 0; counts && c < classes; ++c)
           if (c == label || *smoothing != 0) sum -= target(c) * norm.log_probability(scores[c]), mass += target(c);
         losses[row] = sum;
-        if (reduction == Reduction::None) loss[row] = static_cast<T>(sum);
+        if (reduction == LossReduction::None) loss[row] = static_cast<T>(sum);
         for (int64_t c = 0; dlogits && c < classes; ++c) {
           const double share = log_input ? 0 : mass * ::exp(norm.log_probability(scores[c]));
           dlogits[row * classes + c] = counts ? static_cast<T>((share - target(c)) / *divisor) : 0;
         }
       },
       8 * classes);
-  if (reduction == Reduction::None) return;
+  if (reduction == LossReduction::None) return;
   for_each(frame, 1, [=] PYCONV_SHARED(int64_t) {
     double sum = 0;
     for (int64_t row = 0; row < rows; ++row) sum += losses[row];
