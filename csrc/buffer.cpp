@@ -10,6 +10,7 @@ namespace pyconv {
 namespace {
 
 PyTypeObject* buffer_type;
+py::handle out_of_memory_type;
 
 struct ReleaseView {
   void operator()(Py_buffer* view) const {
@@ -101,7 +102,7 @@ PyObject* construct(PyTypeObject*, PyObject* args, PyObject* kwargs) {
     if (nbytes < 0) throw std::invalid_argument("a buffer's size cannot be negative");
     return make_buffer(Device::get(index), nbytes).release().ptr();
   } catch (const std::bad_alloc& error) {
-    PyErr_SetString(PyExc_MemoryError, error.what());
+    PyErr_SetString(out_of_memory_type.ptr(), error.what());
   } catch (const std::invalid_argument& error) {
     PyErr_SetString(PyExc_ValueError, error.what());
   } catch (const std::exception& error) {
@@ -166,6 +167,19 @@ Buffer& as_buffer(py::handle object) {
 }
 
 void bind_buffer(py::module_& module) {
+  // Programs written for PyTorch catch it as a RuntimeError.
+  const py::tuple bases = py::make_tuple(py::handle(PyExc_RuntimeError), py::handle(PyExc_MemoryError));
+  out_of_memory_type = PyErr_NewException("pyconv.OutOfMemoryError", bases.ptr(), nullptr);
+  if (!out_of_memory_type) throw py::error_already_set();
+  module.attr("OutOfMemoryError") = out_of_memory_type;
+  py::register_local_exception_translator([](std::exception_ptr thrown) {
+    try {
+      std::rethrow_exception(thrown);
+    } catch (const std::bad_alloc& error) {
+      PyErr_SetString(out_of_memory_type.ptr(), error.what());
+    }
+  });
+
   const py::handle type = PyType_FromSpec(&type_spec);
   if (!type) throw py::error_already_set();
   buffer_type = reinterpret_cast<PyTypeObject*>(type.ptr());

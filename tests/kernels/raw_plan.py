@@ -6,6 +6,7 @@ import numpy as np
 CPU = -1
 GUARD = 64  # bytes on each side of every tensor, which a kernel must leave alone
 GUARD_BYTE = 0xFF  # NaN in every float type, so that reading them shows too
+GPUS = {"cuda": 0, "cuda:1": 1}
 
 
 def targets():
@@ -23,10 +24,10 @@ def memory_of(array):
 def build_plan(target, slots, steps, scalar_count=0, threads=2):
     before = _pyconv.get_instruction_set(), _pyconv.get_num_threads()
     try:
-        if target != "cuda":
+        if target not in GPUS:
             _pyconv.set_instruction_set(target)
         _pyconv.set_num_threads(threads)
-        return _pyconv.Plan(0 if target == "cuda" else CPU, slots, steps, scalar_count)
+        return _pyconv.Plan(GPUS.get(target, CPU), slots, steps, scalar_count)
     finally:
         _pyconv.set_instruction_set(before[0])
         _pyconv.set_num_threads(before[1])
@@ -49,7 +50,7 @@ def run_kernel(target, kernel, inputs, outputs, attributes=None, scalars=None, t
     step = (kernel, windows, attributes or {}, {name: index for index, name in enumerate(scalars)})
     plan = build_plan(target, [("input", image.nbytes) for image in images], [step], len(scalars), threads)
 
-    buffers = [_pyconv.upload(image, 0 if target == "cuda" else CPU) for image in images]
+    buffers = [_pyconv.upload(image, GPUS.get(target, CPU)) for image in images]
     plan.run(buffers, list(scalars.values()))
     for array, image, buffer in zip(arrays, images, buffers):
         after = np.empty_like(image)

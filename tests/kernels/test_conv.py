@@ -39,6 +39,8 @@ class Layer:
     threads: int = 2
     dtype: str = "float32"
     tile: int = 0  # runs the Winograd kernels instead
+    algorithm: str = "implicit_gemm"  # on a GPU
+    tf32: bool = False
 
     @property
     def output(self):
@@ -48,6 +50,7 @@ class Layer:
     def run(self, target, kernel, inputs, outputs):
         attributes = {name: getattr(self, name) for name in ("stride", "dilation", "output", "groups", "pool")}
         attributes |= {"padding": self.padding[::2], "activation": self.activation, "slope": 0.2}
+        attributes |= {"algorithm": self.algorithm, "tf32": int(self.tf32)}
         if self.tile:
             kernel, attributes["tile"] = kernel.replace("conv", "winograd"), self.tile
         run_kernel(target, kernel, inputs, outputs, attributes, threads=self.threads)

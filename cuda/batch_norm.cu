@@ -1,0 +1,317 @@
+// Batch norm over strips (see strips.h), with the activation, residual and pool in the same passes. Memory bandwidth
+// is the limit. Sums go part by part in float32, and a warp for each channel adds the parts in double precision.
+#include "cuda/launch.h"
+#include "cuda/moments.h"
+#include "cuda/strips.h"
+#include "math/batch_norm_call.h"
+
+namespace pyconv::PYCONV_GPU {
+namespace {
+
+constexpr int kMergeThreads = 128;
+
+// Reads its part twice; the second time it comes from the cache.
+template <int V>
+struct MeasureMoments {
+  static constexpr int kThreads = Strips::kThreads;
+
+  const float* x;
+  Moments* moments;
+  Strips strips;
+
+  PYCONV_DEVICE void operator()() const {
+    const Strips::Share share = strips.share();
+    const auto value = [&](int pixel) { return load<V>(x + (pixel * strips.packs + share.pack) * V); };
+    Floats<V> total = {}, sum = {}, squares = {};
+    PYCONV_UNROLL_4
+    for (int pixel = share.begin; pixel < share.end; pixel += strips.height()) total = total + value(pixel);
+    const Floats<V> center = strips.sum(total) * splat<V>(1.0f / share.count);
+    PYCONV_UNROLL_4
+    for (int pixel = share.begin; pixel < share.end; pixel += strips.height()) {
+      const Floats<V> distance = value(pixel) - center;
+      sum = sum + distance, squares = squares + distance * distance;
+    }
+    sum = strips.sum(sum), squares = strips.sum(squares);
+    if (!share.leads) return;
+    Moments* mine = moments + share.pack * V * strips.parts() + share.part;
+    PYCONV_LANEWISE(mine[i * strips.parts()] = (Moments{center[i], sum[i], squares[i], float(share.count)}));
+  }
+};
+
+struct MergeMoments {
+  static constexpr int kThreads = kMergeThreads;
+
+  const Moments* moments;
+  Statistics<float> statistics;
+  int channels, parts;
+
+  PYCONV_DEVICE void operator()() const {
+    const int channel = blockIdx.x * (kThreads / kWarp) + threadIdx.x / kWarp, lane = threadIdx.x % kWarp;
+    if (channel >= channels) return;
+    const Moments* mine = moments + size_t(channel) * parts;
+    const double center = mine->center;
+    double sum = 0, squares = 0;
+    PYCONV_UNROLL_4
+    for (int index = lane; index < parts; index += kWarp) {
+      const Moments part = mine[index];
+      const double shift = part.center - center, moved = part.sum + part.count * shift;
+      sum += moved, squares += part.squares + shift * (part.sum + moved);
+    }
+    sum = sum_over_lanes(sum), squares = sum_over_lanes(squares);
+    const double shift = sum / statistics.pixels, centered = squares - sum * shift;
+    if (lane == 0) statistics.store(channel, center + shift, centered < 0 ? 0 : centered);
+  }
+};
+
+// The layer before its activation, for one thread's channels.
+struct Normalization {
+  Channels<float> channels;
+  const float *x, *residual;
+  Activation activation;
+  int C;
+
+  Normalization(const BatchNormCall& norm, const Frame& frame)
+      : channels(norm.channels<float>(frame)),
+        x(frame.data<float>(norm.x)),
+        residual(frame.data<float>(norm.residual)),
+        activation(norm.activation),
+        C(static_cast<int>(norm.C)) {}
+
+  template <int V>
+  struct Coefficients {
+    Floats<V> mean, scale, shift;
+  };
+
+  template <int V>
+  PYCONV_DEVICE Coefficients<V> coefficients(int c) const {
+    Coefficients<V> of = {};
+    if (c >= C) return of;
+    PYCONV_LANEWISE(
+        (of.mean[i] = channels.mean[c + i], of.scale[i] = channels.scale(c + i), of.shift[i] = channels.shift(c + i)));
+    return of;
+  }
+
+  template <int V>
+  PYCONV_DEVICE Floats<V> before_activation(const Coefficients<V>& of, const Floats<V>& centered, int at) const {
+    const Floats<V> value = centered * of.scale + of.shift;
+    return residual ? value + load<V>(residual + at) : value;
+  }
+};
+
+// The strips run over the pixels of y.
+template <int V>
+struct Normalize {
+  static constexpr int kThreads = Strips::kThreads;
+
+  Normalization layer;
+  LayerOutput output;
+  Strips strips;
+  Divisor pooled_columns, pooled_rows;
+  int H, W;
+
+  PYCONV_DEVICE void operator()() const {
+    const Strips::Share share = strips.share();
+    const int c = share.pack * V;
+    const auto of = layer.coefficients<V>(c);
+    for (int pixel = share.begin; pixel < share.end; pixel += strips.height()) {
+      Pooled<V> window = {};
+      const auto add = [&](int corner, int from) {
+        const int at = from * layer.C + c;
+        output.add(window, corner, layer.before_activation(of, load<V>(layer.x + at) - of.mean, at));
+      };
+      if (output.pool == FusedPool::None) {
+        add(0, pixel);
+      } else {
+        int n = pixel;
+        const int q = pooled_columns.split(n), p = pooled_rows.split(n);
+        PYCONV_UNROLL
+        for (int corner = 0; corner < 4; ++corner) add(corner, (n * H + 2 * p + corner / 2) * W + 2 * q + corner % 2);
+      }
+      output.write(pixel * layer.C + c, window);
+    }
+  }
+};
+
+// Walks a thread's pixels of x, and hands on each one's offset, x - mean, and gradient before the activation.
+struct NormGradWalk {
+  Normalization layer;
+  MapGrad dy;
+  Strips strips;
+  Divisor columns, rows;
+
+  template <int V, class Visit>
+  PYCONV_DEVICE void walk(const Strips::Share& share, const Normalization::Coefficients<V>& of, Visit visit) const {
+    const int c = share.pack * V;
+    for (int pixel = share.begin; pixel < share.end; pixel += strips.height()) {
+      int n = pixel;
+      const int w = columns.split(n), h = rows.split(n), at = pixel * layer.C + c;
+      const Floats<V> centered = load<V>(layer.x + at) - of.mean, grad = dy.at<V>(n, h, w, c);
+      visit(at, centered, through_activation(layer.activation, layer.before_activation(of, centered, at), grad));
+    }
+  }
+};
+
+struct alignas(8) GradSums {
+  float plain, centered;
+};
+
+template <int V>
+struct SumNormGrads {
+  static constexpr int kThreads = Strips::kThreads;
+
+  NormGradWalk grads;
+  GradSums* sums;  // [channels][parts]
+
+  PYCONV_DEVICE void operator()() const {
+    const Strips& strips = grads.strips;
+    const Strips::Share share = strips.share();
+    Floats<V> plain = {}, centered = {};
+    grads.walk(share, grads.layer.coefficients<V>(share.pack * V), [&](int, const Floats<V>& x, const Floats<V>& grad) {
+      plain = plain + grad, centered = centered + grad * x;
+    });
+    plain = strips.sum(plain), centered = strips.sum(centered);
+    if (!share.leads) return;
+    GradSums* mine = sums + share.pack * V * strips.parts() + share.part;
+    PYCONV_LANEWISE(mine[i * strips.parts()] = (GradSums{plain[i], centered[i]}));
+  }
+};
+
+struct MergeNormGrads {
+  static constexpr int kThreads = kMergeThreads;
+
+  const GradSums* sums;
+  GradTerms<float>* terms;
+  Channels<float> channels;
+  int C, parts;
+
+  PYCONV_DEVICE void operator()() const {
+    const int channel = blockIdx.x * (kThreads / kWarp) + threadIdx.x / kWarp, lane = threadIdx.x % kWarp;
+    if (channel >= C) return;
+    double plain = 0, centered = 0;
+    PYCONV_UNROLL_4
+    for (int index = lane; index < parts; index += kWarp) {
+      const GradSums part = sums[channel * parts + index];
+      plain += part.plain, centered += part.centered;
+    }
+    plain = sum_over_lanes(plain), centered = sum_over_lanes(centered);
+    if (lane == 0) terms[channel] = channels.finish_sums(channel, plain, centered);
+  }
+};
+
+template <int V>
+struct WriteNormGrads {
+  static constexpr int kThreads = Strips::kThreads;
+
+  NormGradWalk grads;
+  const GradTerms<float>* terms;  // null where the statistics are fixed
+  float *dx, *dresidual;
+
+  PYCONV_DEVICE void operator()() const {
+    const Strips::Share share = grads.strips.share();
+    if (share.begin >= share.end) return;
+    const int c = share.pack * V;
+    const auto of = grads.layer.coefficients<V>(c);
+    Floats<V> offset = {}, tilt = {};
+    if (terms) {
+      PYCONV_LANEWISE((offset[i] = terms[c + i].offset, tilt[i] = terms[c + i].tilt));
+    }
+    grads.walk(share, of, [&](int at, const Floats<V>& x, const Floats<V>& grad) {
+      if (dresidual) store(dresidual + at, grad);
+      if (dx) store(dx + at, (terms ? grad - (offset + x * tilt) : grad) * of.scale);
+    });
+  }
+};
+
+Strips strips_for(int64_t packs, int64_t pixels, int device) {
+  return Strips(packs, pixels, 8 * hardware(device).multiprocessors, 4, 32);
+}
+
+unsigned merge_blocks(int64_t channels) { return static_cast<unsigned>(ceil_div(channels, kMergeThreads / kWarp)); }
+
+template <int V>
+Launch plan_moments(const BatchNormStatsCall& norm, int device, size_t& scratch_bytes) {
+  const Strips strips = strips_for(norm.channels / V, norm.pixels, device);
+  scratch_bytes = norm.channels * strips.parts() * sizeof(Moments);
+  return [=](const Frame& frame) {
+    Moments* moments = static_cast<Moments*>(frame.scratch);
+    launch(frame, strips.blocks(), MeasureMoments<V>{frame.data<float>(norm.x), moments, strips}, Strips::kSharedBytes);
+    merge_moments(frame, norm, moments, strips.parts());
+  };
+}
+
+template <int V>
+Launch plan_apply(const BatchNormCall& norm, int device) {
+  const Strips strips = strips_for(norm.C / V, norm.output.size() / norm.C, device);
+  return [=](const Frame& frame) {
+    const LayerOutput output{frame.data<float>(norm.output), frame.data<uint8_t>(norm.winners), norm.activation,
+                             norm.pool};
+    launch(frame, strips.blocks(),
+           Normalize<V>{{norm, frame}, output, strips, norm.W / 2, norm.H / 2, int(norm.H), int(norm.W)});
+  };
+}
+
+template <int V>
+Launch plan_grad(const BatchNormCall& norm, int device, size_t& scratch_bytes) {
+  const Strips strips = strips_for(norm.C / V, norm.pixels(), device);
+  const int C = static_cast<int>(norm.C), shrink = norm.pool == FusedPool::None ? 1 : 2;
+  scratch_bytes = size_t(C) * (strips.parts() * sizeof(GradSums) + sizeof(GradTerms<float>));
+  return [=](const Frame& frame) {
+    const MapGrad dy{frame.data<float>(norm.output),
+                     frame.data<uint8_t>(norm.winners),
+                     norm.pool,
+                     int(norm.H / shrink),
+                     int(norm.W / shrink),
+                     C};
+    const NormGradWalk grads{{norm, frame}, dy, strips, norm.W, norm.H};
+    GradSums* sums = static_cast<GradSums*>(frame.scratch);
+    auto* terms = reinterpret_cast<GradTerms<float>*>(sums + size_t(C) * strips.parts());
+    if (norm.needs_sums()) {
+      launch(frame, strips.blocks(), SumNormGrads<V>{grads, sums}, Strips::kSharedBytes);
+      launch(frame, merge_blocks(C), MergeNormGrads{sums, terms, grads.layer.channels, C, strips.parts()});
+    }
+    if (!norm.dx && !norm.dresidual) return;
+    launch(frame, strips.blocks(),
+           WriteNormGrads<V>{grads, norm.dx && norm.training ? terms : nullptr, frame.data<float>(norm.dx),
+                             frame.data<float>(norm.dresidual)});
+  };
+}
+
+bool takes_map(const Operand& x) { return x.dtype == DType::Float32 && is_small(x); }
+
+bool is_packed(const BatchNormCall& norm) {
+  return norm.C % 4 == 0 && are_aligned({norm.x, norm.residual, norm.output, norm.winners, norm.dx, norm.dresidual});
+}
+
+Launch prepare_stats(Call& call) {
+  const BatchNormStatsCall norm(call);
+  return takes_map(norm.x) ? plan_statistics(norm, call.device, call.scratch_bytes) : Launch{};
+}
+
+Launch prepare_apply(Call& call) {
+  const BatchNormCall norm = BatchNormCall::apply(call);
+  if (!takes_map(norm.x)) return {};
+  return is_packed(norm) ? plan_apply<4>(norm, call.device) : plan_apply<1>(norm, call.device);
+}
+
+Launch prepare_grad(Call& call) {
+  const BatchNormCall norm = BatchNormCall::grad(call);
+  if (!takes_map(norm.x)) return {};
+  return (is_packed(norm) ? plan_grad<4> : plan_grad<1>)(norm, call.device, call.scratch_bytes);
+}
+
+}  // namespace
+
+void merge_moments(const Frame& frame, const BatchNormStatsCall& norm, const Moments* moments, int parts) {
+  launch(frame, merge_blocks(norm.channels),
+         MergeMoments{moments, norm.statistics<float>(frame), int(norm.channels), parts});
+}
+
+Launch plan_statistics(const BatchNormStatsCall& norm, int device, size_t& scratch_bytes) {
+  return (norm.channels % 4 == 0 && norm.x.aligned ? plan_moments<4> : plan_moments<1>)(norm, device, scratch_bytes);
+}
+
+PYCONV_KERNEL(batch_norm_stats, prepare_stats);
+PYCONV_KERNEL(batch_norm_apply, prepare_apply);
+PYCONV_KERNEL(batch_norm_grad, prepare_grad);
+
+}  // namespace pyconv::PYCONV_GPU

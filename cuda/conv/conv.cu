@@ -1,0 +1,116 @@
+// The convolution kernels. pyconv/cuda/lowering.py picks their algorithm.
+#include "cuda/conv/conv.h"
+
+#include <algorithm>
+
+namespace pyconv::PYCONV_GPU {
+namespace {
+
+bool fits_32_bits(const ConvCall& conv) {
+  const ConvShape& s = conv.shape;
+  const auto reach = [](const ConvAxis& axis, int64_t inputs, int64_t outputs, int64_t taps) {
+    return inputs + axis.padding + outputs * axis.stride + taps * axis.dilation;
+  };
+  return is_small(conv.input) && is_small(conv.filter) && is_small(conv.output) &&
+         s.N * s.P * s.Q * s.K < kMaxElements &&
+         std::max(reach(s.rows, s.H, s.P, s.R), reach(s.columns, s.W, s.Q, s.S)) < -kOutside / 2;
+}
+
+std::string choose_algorithm(const Call& call, const Conv& conv) {
+  const std::string asked = call.has("algorithm") ? call.text("algorithm") : "implicit_gemm";
+  call.require(asked == "direct" || asked == "im2col" || asked == "implicit_gemm",
+               "algorithm must be direct, im2col or implicit_gemm");
+  return conv.pass != ConvPass::Forward && conv.shape.pool != FusedPool::None ? "direct" : asked;
+}
+
+template <ConvPass Pass>
+Launch prepare_conv(Call& call) {
+  const Conv conv(call, Pass);
+  if (conv.dtype != DType::Float32 || !fits_32_bits(conv)) return {};
+  const std::string algorithm = choose_algorithm(call, conv);
+  if (algorithm == "implicit_gemm") return plan_implicit_gemm(conv, call.scratch_bytes, nullptr);
+  return algorithm == "direct" ? plan_direct(conv, call.scratch_bytes) : plan_im2col(conv, call.scratch_bytes);
+}
+
+// conv_forward, and batch_norm_stats of its result.
+Launch prepare_conv_stats(Call& call) {
+  const Conv conv(call, ConvPass::Forward);
+  Call of_result = call;
+  of_result.tensors["x"] = conv.output;
+  const BatchNormStatsCall norm(of_result);
+  call.require(conv.dtype == DType::Float32 && fits_32_bits(conv), "it takes float32 maps of under 2^31 elements");
+  call.require(
+      !conv.scale && !conv.addend && conv.activation.kind == Activation::kNone && conv.shape.pool == FusedPool::None,
+      "the statistics are those of the convolution and its bias alone");
+  if (choose_algorithm(call, conv) == "implicit_gemm") return plan_implicit_gemm(conv, call.scratch_bytes, &norm);
+  size_t statistics_bytes;
+  const Launch convolve = prepare_conv<ConvPass::Forward>(call);
+  const Launch measure = plan_statistics(norm, call.device, statistics_bytes);
+  call.scratch_bytes = std::max(call.scratch_bytes, statistics_bytes);
+  return [=](const Frame& frame) { convolve(frame), measure(frame); };
+}
+
+}  // namespace
+
+Conv::Conv(const Call& call, ConvPass pass)
+    : ConvCall(call, pass),
+      pass(pass),
+      activation(parse_activation(call)),
+      tf32(call.has("tf32") && call.integer("tf32")),
+      device(call.device) {}
+
+Pixels Conv::output_pixels() const {
+  const ConvShape& s = shape;
+  const bool by_window = pass == ConvPass::Forward && s.pool != FusedPool::None;
+  const int64_t rows = by_window ? s.P / 2 : s.P, columns = by_window ? s.Q / 2 : s.Q;
+  return {static_cast<int>(s.N * rows * columns * (by_window ? 4 : 1)), static_cast<uint32_t>(s.H * s.W * s.C),
+          digit(rows, -s.rows.padding, s.rows.stride, s.W * s.C),
+          digit(columns, -s.columns.padding, s.columns.stride, s.C), by_window};
+}
+
+FilterTaps Conv::taps() const {
+  const ConvShape& s = shape;
+  return {static_cast<int>(depth()), digit(s.R, 0, s.rows.dilation, s.W * s.C), digit(s.S, 0, s.columns.dilation, s.C),
+          s.group_inputs()};
+}
+
+Bounds Conv::input_bounds() const { return {static_cast<uint32_t>(shape.H), static_cast<uint32_t>(shape.W)}; }
+
+Epilogue Conv::forward_epilogue(const Frame& frame) const {
+  const ConvShape& s = shape;
+  Pixels rows = output_pixels();
+  rows.image_stride = static_cast<uint32_t>(s.P * s.Q * s.K);
+  rows.rows = digit(rows.rows.count.value, 0, 1, s.Q * s.K);
+  rows.columns = digit(rows.columns.count.value, 0, 1, s.K);
+  const int columns = static_cast<int>(s.group_outputs());
+  Epilogue epilogue{rows, columns, static_cast<uint32_t>(columns), columns,
+                    columns % 4 == 0 && are_aligned({output, winners, scale, bias, addend})};
+  epilogue.affine = {frame.data<float>(scale), frame.data<float>(bias), frame.data<float>(addend)};
+  epilogue.output = {frame.data<float>(output), frame.data<uint8_t>(winners), activation, s.pool};
+  return epilogue;
+}
+
+Epilogue Conv::weight_grad_epilogue(const Frame& frame) const {
+  const int columns = static_cast<int>(shape.group_outputs());
+  Epilogue epilogue{plain_pixels(depth(), shape.K), columns, static_cast<uint32_t>(columns), 0,
+                    columns % 4 == 0 && filter.aligned};
+  epilogue.output.y = frame.data<float>(filter);
+  epilogue.column_sums = frame.data<float>(bias);
+  return epilogue;
+}
+
+MapGrad Conv::output_grad(const Frame& frame) const {
+  return {frame.data<float>(output),
+          frame.data<uint8_t>(winners),
+          shape.pool,
+          static_cast<int>(shape.stored_rows()),
+          static_cast<int>(shape.stored_columns()),
+          static_cast<int>(shape.K)};
+}
+
+PYCONV_KERNEL(conv_forward, prepare_conv<ConvPass::Forward>);
+PYCONV_KERNEL(conv_forward_stats, prepare_conv_stats);
+PYCONV_KERNEL(conv_input_grad, prepare_conv<ConvPass::InputGrad>);
+PYCONV_KERNEL(conv_weight_grad, prepare_conv<ConvPass::WeightGrad>);
+
+}  // namespace pyconv::PYCONV_GPU

@@ -1,0 +1,40 @@
+// The three convolution algorithms, and the views of a convolution that they share.
+#pragma once
+
+#include "cuda/epilogue.h"
+#include "math/batch_norm_call.h"
+#include "math/conv_call.h"
+
+namespace pyconv::PYCONV_GPU {
+
+// A float32 convolution whose offsets all fit 32 bits.
+struct Conv : ConvCall {
+  Conv(const Call& call, ConvPass pass);
+
+  ConvPass pass;
+  Activation activation;
+  bool tf32;
+  int device;
+
+  int64_t depth() const { return shape.R * shape.S * shape.group_inputs(); }  // of the forward pass's sums
+  bool is_depthwise() const { return shape.C == shape.groups && shape.K == shape.groups; }
+
+  // Over x. Their cursors add up to the input that a tap of an output pixel reads.
+  Pixels output_pixels() const;
+  FilterTaps taps() const;
+  Bounds input_bounds() const;
+
+  // For a matrix of output_pixels() by output channels, or of taps() by output channels.
+  Epilogue forward_epilogue(const Frame& frame) const;
+  Epilogue weight_grad_epilogue(const Frame& frame) const;
+
+  MapGrad output_grad(const Frame& frame) const;
+};
+
+// Each sets `scratch_bytes`. Only the direct gradients take a pooled dy.
+// Given `norm`, the forward pass also takes the statistics of its result.
+Launch plan_direct(const Conv& conv, size_t& scratch_bytes);
+Launch plan_im2col(const Conv& conv, size_t& scratch_bytes);
+Launch plan_implicit_gemm(const Conv& conv, size_t& scratch_bytes, const BatchNormStatsCall* norm);
+
+}  // namespace pyconv::PYCONV_GPU

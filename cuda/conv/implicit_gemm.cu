@@ -1,0 +1,144 @@
+// Each pass of a convolution as a product of matrices that gemm/ gathers straight from the maps.
+#include <algorithm>
+#include <numeric>
+#include <optional>
+
+#include "cuda/conv/conv.h"
+#include "cuda/gemm/product.h"
+
+namespace pyconv::PYCONV_GPU {
+namespace {
+
+bool packs_inputs(const Conv& conv) { return conv.shape.group_inputs() % 4 == 0 && conv.input.aligned; }
+bool packs_outputs(const Conv& conv, const Operand& operand) {
+  return conv.shape.group_outputs() % 4 == 0 && operand.aligned;
+}
+
+// A matrix of `rows` by the output channels of one group: w or dy.
+Factor<Line, Line, false> by_output_channel(const Conv& conv, int64_t rows, const Operand& operand) {
+  const int64_t columns = conv.shape.group_outputs();
+  return {line(columns, 1), line(rows, conv.shape.K), {}, static_cast<uint32_t>(columns), packs_outputs(conv, operand)};
+}
+
+Launch plan_forward(const Conv& conv, size_t& scratch_bytes, std::optional<BatchNormStatsCall> norm) {
+  const ForwardProduct product{{conv.output_pixels(), conv.taps(), conv.input_bounds(),
+                                static_cast<uint32_t>(conv.shape.group_inputs()), packs_inputs(conv)},
+                               by_output_channel(conv, conv.depth(), conv.filter),
+                               static_cast<int>(conv.shape.groups)};
+  const Tiling tiling = choose_tiling(product, conv.tf32, conv.device);
+  const int parts = ceil_div(product.a.outer.size, tiling.epilogue_rows());
+  scratch_bytes = tiling.scratch_bytes() + (norm ? conv.shape.K * parts * sizeof(Moments) : 0);
+  return [=](const Frame& frame) {
+    ForwardProduct bound = product;
+    bound.a.data = frame.data<float>(conv.input);
+    bound.b.data = frame.data<float>(conv.filter);
+    bound.epilogue = conv.forward_epilogue(frame);
+    if (norm)
+      bound.epilogue.moments = reinterpret_cast<Moments*>(static_cast<char*>(frame.scratch) + tiling.scratch_bytes());
+    multiply(frame, bound, tiling);
+    if (norm) merge_moments(frame, *norm, bound.epilogue.moments, parts);
+  };
+}
+
+Launch plan_weight_grad(const Conv& conv, size_t& scratch_bytes) {
+  const Pixels pixels = conv.output_pixels();
+  const WeightGradProduct product{
+      {conv.taps(), pixels, conv.input_bounds(), static_cast<uint32_t>(conv.shape.group_inputs()), packs_inputs(conv)},
+      by_output_channel(conv, pixels.size, conv.output),
+      static_cast<int>(conv.shape.groups)};
+  const Tiling tiling = choose_tiling(product, conv.tf32, conv.device);
+  scratch_bytes = tiling.scratch_bytes();
+  return [=](const Frame& frame) {
+    WeightGradProduct bound = product;
+    bound.a.data = frame.data<float>(conv.input);
+    bound.b.data = frame.data<float>(conv.output);
+    bound.epilogue = conv.weight_grad_epilogue(frame);
+    multiply(frame, bound, tiling);
+  };
+}
+
+// Along one axis, the inputs `phase`, `phase + stride`, ... are all reached by the same few taps. Taking the phases
+// one by one, a strided input gradient multiplies no zeros.
+struct Phase {
+  int64_t phase, inputs;
+  int64_t first_tap = 0, tap_step, taps;
+  int64_t first_output, output_step;  // input i and tap t meet at the output first_output + i + t * output_step
+
+  Phase(const ConvAxis& axis, int64_t phase, int64_t size, int64_t filter_size)
+      : phase(phase), inputs(ceil_div(size - phase, axis.stride)) {
+    const auto distance = [&] { return phase + axis.padding - first_tap * axis.dilation; };
+    while (first_tap < filter_size && distance() % axis.stride) ++first_tap;
+    const int64_t common = std::gcd(axis.stride, axis.dilation);
+    tap_step = axis.stride / common;
+    taps = ceil_div(filter_size - first_tap, tap_step);
+    first_output = distance() / axis.stride;
+    output_step = -axis.dilation / common;
+  }
+};
+
+struct PhaseProduct {
+  InputGradProduct product;
+  int64_t filter_offset;
+  Tiling tiling;
+};
+
+PhaseProduct phase_product(const Conv& conv, const Phase& rows, const Phase& columns) {
+  const ConvShape& s = conv.shape;
+  const int64_t inputs = s.group_inputs(), outputs = s.group_outputs();
+  const int pixels = static_cast<int>(s.N * rows.inputs * columns.inputs);
+  const int depth = static_cast<int>(rows.taps * columns.taps * outputs);
+  InputGradProduct product{};
+  product.a = {{pixels, static_cast<uint32_t>(s.P * s.Q * s.K), digit(rows.inputs, rows.first_output, 1, s.Q * s.K),
+                digit(columns.inputs, columns.first_output, 1, s.K)},
+               {depth, digit(rows.taps, 0, rows.output_step, s.Q * s.K),
+                digit(columns.taps, 0, columns.output_step, s.K), outputs},
+               {static_cast<uint32_t>(s.P), static_cast<uint32_t>(s.Q)},
+               static_cast<uint32_t>(outputs),
+               packs_outputs(conv, conv.output)};
+  product.b = {line(inputs, s.K),
+               {depth, digit(rows.taps, 0, rows.tap_step, s.S * inputs * s.K),
+                digit(columns.taps, 0, columns.tap_step, inputs * s.K), outputs},
+               {static_cast<uint32_t>(s.R), static_cast<uint32_t>(s.S)},
+               static_cast<uint32_t>(outputs),
+               packs_outputs(conv, conv.filter)};
+  product.batches = static_cast<int>(s.groups);
+  product.epilogue = {
+      {pixels, static_cast<uint32_t>(s.H * s.W * s.C), digit(rows.inputs, rows.phase, s.rows.stride, s.W * s.C),
+       digit(columns.inputs, columns.phase, s.columns.stride, s.C)},
+      static_cast<int>(inputs),
+      static_cast<uint32_t>(inputs),
+      0,
+      packs_inputs(conv) && are_aligned({conv.addend})};
+  const int64_t filter_offset = depth ? (rows.first_tap * s.S + columns.first_tap) * inputs * s.K : 0;
+  return {product, filter_offset, choose_tiling(product, conv.tf32, conv.device)};
+}
+
+Launch plan_input_grad(const Conv& conv, size_t& scratch_bytes) {
+  const ConvShape& s = conv.shape;
+  std::vector<PhaseProduct> phases;
+  for (int64_t h = 0; h < std::min(s.rows.stride, s.H); ++h) {
+    for (int64_t w = 0; w < std::min(s.columns.stride, s.W); ++w) {
+      phases.push_back(phase_product(conv, Phase(s.rows, h, s.H, s.R), Phase(s.columns, w, s.W, s.S)));
+      scratch_bytes = std::max(scratch_bytes, phases.back().tiling.scratch_bytes());
+    }
+  }
+  return [=](const Frame& frame) {
+    for (auto [product, filter_offset, tiling] : phases) {
+      product.a.data = frame.data<float>(conv.output);
+      product.b.data = frame.data<float>(conv.filter) + filter_offset;
+      product.epilogue.affine.addend = frame.data<float>(conv.addend);
+      product.epilogue.output.y = frame.data<float>(conv.input);
+      multiply(frame, product, tiling);
+    }
+  };
+}
+
+}  // namespace
+
+Launch plan_implicit_gemm(const Conv& conv, size_t& scratch_bytes, const BatchNormStatsCall* norm) {
+  if (conv.pass == ConvPass::InputGrad) return plan_input_grad(conv, scratch_bytes);
+  if (conv.pass == ConvPass::WeightGrad) return plan_weight_grad(conv, scratch_bytes);
+  return plan_forward(conv, scratch_bytes, norm ? std::optional(*norm) : std::nullopt);
+}
+
+}  // namespace pyconv::PYCONV_GPU

@@ -1,0 +1,45 @@
+// Runs a kernel on the CPU, one block at a time, each thread as a fiber. For tests only.
+#pragma once
+
+#include <cstddef>
+
+namespace pyconv::emulated {
+
+struct dim3 {
+  dim3(unsigned x = 1, unsigned y = 1, unsigned z = 1) : x(x), y(y), z(z) {}
+  unsigned x, y, z;
+};
+
+extern dim3 threadIdx, blockIdx, blockDim, gridDim;
+
+constexpr int kDevices = 2;
+constexpr int kMaxThreads = 1024;
+constexpr size_t kMaxSharedBytes = 99 * 1024;  // the least that any GPU with TF32 offers
+constexpr unsigned char kPoison = 0xff;        // a NaN in every floating type
+
+// What the driver reads from a kernel's image. Every kernel takes its own struct and a guard pointer.
+struct Function {
+  void (*run)(const void* arguments, const void* guard);
+  size_t argument_bytes;
+  size_t shared_limit[kDevices] = {48 * 1024, 48 * 1024};
+};
+
+// Returns the first rule that a thread broke, or null. `reverse` runs the last block, warp and lane first.
+const char* run_grid(const Function& function, const void* arguments, const void* guard, dim3 grid, int threads,
+                     size_t shared_bytes, bool reverse);
+
+// The rest is called by the running thread.
+[[noreturn]] void trap(const char* rule);
+void* block_memory();
+void __syncthreads();
+
+// Waits for all 32 lanes, then calls `operation` once with each lane's `operands`.
+using WarpOperation = void (*)(void* const* operands);
+void with_warp(WarpOperation operation, void* operands);
+
+// cp.async: the destination is poison until its group has been waited for.
+void begin_copy(void* to, const void* from, int bytes, bool valid);
+void commit_copy_group();
+void finish_copy_groups(int leave);
+
+}  // namespace pyconv::emulated

@@ -1,0 +1,95 @@
+// The implicit GEMM. A block of four warps owns a Rows x Columns tile of the result and walks its split of the depth,
+// 16 at a time, gathering both factors into shared memory. The sums stay in registers, and at the end pass through
+// shared memory to the epilogue. `Math` supplies the pipeline and the multiplication, which are the limit.
+#pragma once
+
+#include "cuda/gemm/stage.h"
+#include "cuda/launch.h"
+
+namespace pyconv::PYCONV_GPU {
+
+template <class Math, class P, int Rows, int Columns>
+struct GemmTile {
+  static constexpr int kThreads = kGemmThreads;
+  static constexpr int kWarpColumns = Columns < 64 ? Columns : Columns / 2;
+  static constexpr int kWarpRows = Rows * Columns / kWarpColumns / 4;
+  static constexpr int kRowSlots = kWarpRows / 8, kColumnSlots = kWarpColumns / 8;
+
+  using A = Stage<decltype(P::a), Rows>;
+  using B = Stage<decltype(P::b), Columns>;
+  // In the shape that mma.sync wants: [i][j][2 * u + v] is row slot 2 * i + u and column slot j.
+  using Sums = float[kRowSlots / 2][kColumnSlots][4];
+
+  static constexpr int kStageFloats = A::kFloats + B::kFloats, kResultPitch = Columns + 4;
+  static constexpr int kPipelineFloats = Math::kStages * kStageFloats, kResultFloats = Rows * kResultPitch;
+  static constexpr size_t kSharedBytes = 4 * (kPipelineFloats > kResultFloats ? kPipelineFloats : kResultFloats);
+
+  P product;
+  Divisor column_tiles, row_tiles;
+  int steps_per_split;
+
+  PYCONV_DEVICE static int warp_row() { return threadIdx.x / kWarp / (Columns / kWarpColumns) * kWarpRows; }
+  PYCONV_DEVICE static int warp_column() { return threadIdx.x / kWarp % (Columns / kWarpColumns) * kWarpColumns; }
+
+  PYCONV_DEVICE void operator()() const {
+    int batch = blockIdx.x;
+    const int column = column_tiles.split(batch) * Columns, row = row_tiles.split(batch) * Rows;
+    const int first_step = blockIdx.y * steps_per_split;
+    const int steps = least(steps_per_split, ceil_div(product.a.depth.size, kStepDepth) - first_step);
+    const Epilogue& epilogue = product.epilogue;
+    float* shared = shared_memory<float>();
+
+    // The bias gradient is the sum of dy over the depth, and dy passes through here anyway.
+    const int thread = threadIdx.x;
+    const bool sums_column = std::is_same_v<P, WeightGradProduct> && epilogue.column_sums && row == 0 &&
+                             thread < least(Columns, epilogue.columns - column);
+    float column_sum = 0;
+
+    Sums sums = {};
+    const A a(product.a, batch, row);
+    const B b(product.b, batch, column);
+    Math::template pipeline<GemmTile>(a, b, shared, first_step * kStepDepth, steps, [&](const float* stage) {
+      Math::template multiply<GemmTile>(sums, stage, stage + A::kFloats);
+      if (sums_column) column_sum += sum_over_depth(stage + A::kFloats, thread);
+    });
+
+    __syncthreads();
+    spread(sums, shared);
+    __syncthreads();
+    const uint32_t origin = epilogue.origin(batch, blockIdx.y);
+    if (sums_column) epilogue.column_sums[origin + column + thread] = column_sum;
+    epilogue.finish({shared, kResultPitch, Rows, Columns, row, column}, batch, origin);
+  }
+
+ private:
+  PYCONV_DEVICE static float sum_over_depth(const float* stage, int column) {
+    float sum = 0;
+    PYCONV_UNROLL
+    for (int k = 0; k < kStepDepth; ++k) sum += stage[B::position(column, k)];
+    return sum;
+  }
+
+  PYCONV_DEVICE static void spread(const Sums& sums, float* result) {
+    const int lane = threadIdx.x % kWarp;
+    PYCONV_UNROLL
+    for (int slot = 0; slot < kRowSlots; ++slot) {
+      float* line = result + (warp_row() + A::dealt(lane / 4, slot)) * kResultPitch + warp_column();
+      PYCONV_UNROLL
+      for (int j = 0; j < kColumnSlots; ++j) {
+        PYCONV_UNROLL
+        for (int v = 0; v < 2; ++v)
+          line[B::dealt(Math::column_group(lane, v), j)] = sums[slot / 2][j][slot % 2 * 2 + v];
+      }
+    }
+  }
+};
+
+template <class Math, int Rows, int Columns, class P>
+void launch_tiles(const Frame& frame, const P& product, const Tiling& tiling) {
+  using Tile = GemmTile<Math, P, Rows, Columns>;
+  const int row_tiles = ceil_div(product.a.outer.size, Rows), column_tiles = ceil_div(product.b.outer.size, Columns);
+  launch(frame, dim3(row_tiles * column_tiles * product.batches, tiling.partials.splits),
+         Tile{product, column_tiles, row_tiles, tiling.steps_per_split}, Tile::kSharedBytes);
+}
+
+}  // namespace pyconv::PYCONV_GPU

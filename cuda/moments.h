@@ -1,0 +1,23 @@
+// Batch-norm statistics, measured part by part (by a kernel of their own, or by a convolution's epilogue) and merged.
+#pragma once
+
+#include "cuda/work.h"
+
+namespace pyconv {
+struct BatchNormStatsCall;
+}
+
+namespace pyconv::PYCONV_GPU {
+
+// Of one channel over one part of the pixels. The sums are taken about a rough mean, so that nothing cancels.
+struct alignas(16) Moments {
+  float center, sum, squares, count;
+};
+
+// `moments` is [channels][parts].
+void merge_moments(const Frame& frame, const BatchNormStatsCall& norm, const Moments* moments, int parts);
+
+// Both passes. It needs `scratch_bytes` of the frame's scratch memory.
+Launch plan_statistics(const BatchNormStatsCall& norm, int device, size_t& scratch_bytes);
+
+}  // namespace pyconv::PYCONV_GPU

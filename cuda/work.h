@@ -1,0 +1,44 @@
+// What a kernel's Launch leaves behind: a list of work, which the back end puts on a stream or into a graph.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "cuda/target.h"
+#include "kernel.h"
+
+namespace pyconv::PYCONV_GPU {
+
+// A launch of one of our kernels, or else a call of a library, which must write nothing but scratch memory.
+struct Work {
+  const void* function = nullptr;
+  dim3 grid;
+  int threads = 0;
+  size_t shared_bytes = 0;
+  std::shared_ptr<void> arguments;
+  std::function<void(cudaStream_t)> library_call;
+  const Fault* guard = nullptr;  // set by the back end: do nothing if this was raised
+
+  // A step's first work may start before the step's other inputs are ready, if it says how little it touches.
+  enum Role {
+    kWholeStep,
+    kCheck,  // raises all the step's faults, and writes nothing else
+    kSetup,  // writes the step's scratch memory, and nothing else
+  } role = kWholeStep;
+  std::vector<Operand> reads;  // in those two roles
+};
+
+// Frame::stream points to one of these.
+using WorkList = std::vector<Work>;
+
+void submit(const Frame& frame, Work work);
+
+struct Hardware {
+  int multiprocessors;
+  bool tf32;  // from Ampere on
+};
+
+Hardware hardware(int device);
+
+}  // namespace pyconv::PYCONV_GPU
