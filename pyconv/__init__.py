@@ -3,10 +3,11 @@
 import importlib
 from typing import Any
 
-from _pyconv import get_num_threads
+from _pyconv import OutOfMemoryError, get_num_threads
 
 from pyconv import autograd, fusion
 from pyconv._tensor import Tensor
+from pyconv.backends.cuda import get_float32_matmul_precision, set_float32_matmul_precision
 from pyconv.devices import device
 from pyconv.dtypes import (
     bfloat16,

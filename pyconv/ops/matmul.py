@@ -68,7 +68,7 @@ class Matmul(Op):
 
         left, right = batched(left, self.transpose_a), batched(right, self.transpose_b)
         out = b.empty((*left.shape[:2], right.shape[2]), kind)
-        tf32 = settings.tf32 if self.layer else settings.matmul_tf32
+        tf32 = self.layer and settings.tf32 if settings.matmul_tf32 is None else settings.matmul_tf32
         reads = {"a": left, "b": right, "bias": bias and b.dense(bias, dtype=kind)}
         b.emit("matmul", reads, {"c": out}, self.activation.attributes | {"tf32": int(tf32)})
         return b.reshape(out, result.shape)

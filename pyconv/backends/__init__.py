@@ -1,0 +1,5 @@
+"""The switches of `torch.backends`."""
+
+from pyconv.backends import cuda, cudnn, mps
+
+__all__ = ["cuda", "cudnn", "mps"]
