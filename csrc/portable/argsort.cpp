@@ -1,0 +1,148 @@
+// `argsort`: a stable merge sort of each row that keeps only the first k. Pieces are sorted by insertion and then
+// merged in pairs. Each call finds its part of a merge by bisection, so even a single row is sorted in parallel.
+#include <algorithm>
+
+#include "math/layer_checks.h"
+#include "portable/for_each.h"
+#include "portable/runs.h"
+
+namespace pyconv::PYCONV_TARGET {
+namespace {
+
+// An unsigned integer that orders as the float does, with NaN last and the two zeros equal.
+template <class Bits, class Float>
+PYCONV_SHARED Bits ordered_bits(Float value) {
+  constexpr Bits kSign = Bits(1) << (8 * sizeof(Bits) - 1);
+  const Bits bits = bit_cast<Bits>(value + Float(0));
+  return value != value ? ~Bits(0) : bits & kSign ? ~bits : bits | kSign;
+}
+
+// Entries compare by key and then by position, so no two are equal.
+struct NarrowEntry {
+  uint64_t bits;
+
+  PYCONV_SHARED static NarrowEntry load(const void* x, DType dtype, int64_t at, int64_t position, bool descending) {
+    const uint32_t key = is_floating(dtype) ? ordered_bits<uint32_t>(load_as<float>(x, dtype, at))
+                                            : uint32_t(load_as<int64_t>(x, dtype, at)) ^ 0x80000000u;
+    return {uint64_t(descending ? ~key : key) << 32 | uint64_t(position)};
+  }
+  PYCONV_SHARED int64_t position() const { return uint32_t(bits); }
+  PYCONV_SHARED bool operator<(const NarrowEntry& other) const { return bits < other.bits; }
+};
+
+struct WideEntry {
+  uint64_t key;
+  int64_t place;
+
+  PYCONV_SHARED static WideEntry load(const void* x, DType dtype, int64_t at, int64_t position, bool descending) {
+    const uint64_t key = is_floating(dtype) ? ordered_bits<uint64_t>(load_as<double>(x, dtype, at))
+                                            : uint64_t(load_as<int64_t>(x, dtype, at)) ^ uint64_t(1) << 63;
+    return {descending ? ~key : key, position};
+  }
+  PYCONV_SHARED int64_t position() const { return place; }
+  PYCONV_SHARED bool operator<(const WideEntry& other) const {
+    return (key < other.key) | ((key == other.key) & (place < other.place));
+  }
+};
+
+// A row of `length` elements as sorted pieces of `width`, each cut to its first `kept`.
+struct Pieces {
+  int64_t length, kept, width;
+
+  PYCONV_SHARED int64_t count() const { return count_runs(length, width); }
+  PYCONV_SHARED int64_t room() const { return at_most(kept, width); }
+  PYCONV_SHARED int64_t size(int64_t piece) const {
+    return piece < count() ? at_most(room(), length - piece * width) : 0;
+  }
+  PYCONV_SHARED int64_t start(int64_t row, int64_t piece) const { return (row * count() + piece) * room(); }
+  PYCONV_SHARED Pieces merged() const { return {length, kept, 2 * width}; }
+};
+
+template <class Entry>
+void sort_pieces(const Frame& frame, const Operand& x, bool descending, Pieces pieces, Entry* entries) {
+  const void* values = frame.data<void>(x);
+  const DType dtype = x.dtype;
+  const auto body = [=] PYCONV_SHARED(int64_t item) {
+    const int64_t row = item / pieces.count(), piece = item % pieces.count(), room = pieces.room();
+    const int64_t first = piece * pieces.width, count = at_most(pieces.width, pieces.length - first);
+    Entry* sorted = entries + pieces.start(row, piece);
+    for (int64_t i = 0; i < count; ++i) {
+      const Entry entry = Entry::load(values, dtype, row * pieces.length + first + i, first + i, descending);
+      if (i >= room && sorted[room - 1] < entry) continue;
+      int64_t at = at_most(i, room - 1);
+      for (; at > 0 && entry < sorted[at - 1]; --at) sorted[at] = sorted[at - 1];
+      sorted[at] = entry;
+    }
+  };
+  for_each(frame, x.shape[0] * pieces.count(), body, 4 * pieces.width);
+}
+
+template <class Entry>
+void merge_pieces(const Frame& frame, int64_t rows, Pieces pieces, const Entry* from, Entry* to) {
+  const Pieces merged = pieces.merged();
+  const int64_t run = at_most(merged.room(), 8 * kRunLength), runs = count_runs(merged.room(), run);
+  const auto body = [=] PYCONV_SHARED(int64_t item) {
+    const int64_t row = item / runs / merged.count(), piece = item / runs % merged.count();
+    const int64_t begin = item % runs * run, end = at_most(begin + run, merged.size(piece));
+    if (begin >= end) return;
+    const int64_t left_size = pieces.size(2 * piece), right_size = pieces.size(2 * piece + 1);
+    const Entry *left = from + pieces.start(row, 2 * piece), *right = left + left_size;
+    int64_t l = begin - at_most(begin, right_size);  // how many of the first `begin` come from the left
+    for (int64_t most = at_most(begin, left_size); l < most;) {
+      const int64_t middle = (l + most) / 2;
+      if (left[middle] < right[begin - middle - 1]) {
+        l = middle + 1;
+      } else {
+        most = middle;
+      }
+    }
+    Entry* out = to + merged.start(row, piece);
+    int64_t r = begin - l;
+    while (l + r < end && l < left_size && r < right_size) {
+      const bool from_left = left[l] < right[r];
+      out[l + r] = left[from_left ? l : left_size + r];
+      l += from_left;
+      r += !from_left;
+    }
+    for (; l + r < end && l < left_size; ++l) out[l + r] = left[l];
+    for (; l + r < end; ++r) out[l + r] = right[r];
+  };
+  for_each(frame, rows * merged.count() * runs, body, 4 * run);
+}
+
+template <class Entry>
+Launch prepare_sort(Call& call, const Operand& x, const Operand& indices) {
+  const bool descending = call.integer("descending");
+  const int64_t rows = x.shape[0], kept = indices.shape[1];
+  // With few to keep, one comparison dismisses most elements, and long pieces cost nothing.
+  const Pieces first{x.shape[1], kept, kept <= 32 ? 32 + 4 * kRunLength : 4};
+  int64_t capacity = first.start(rows, 0);
+  for (Pieces pieces = first; pieces.count() > 1; pieces = pieces.merged()) {
+    capacity = std::max(capacity, pieces.merged().start(rows, 0));
+  }
+  call.scratch_bytes = 2 * capacity * sizeof(Entry);
+  return [=](const Frame& frame) {
+    Entry *sorted = static_cast<Entry*>(frame.scratch), *spare = sorted + capacity;
+    sort_pieces(frame, x, descending, first, sorted);
+    for (Pieces pieces = first; pieces.count() > 1; pieces = pieces.merged()) {
+      merge_pieces(frame, rows, pieces, sorted, spare);
+      std::swap(sorted, spare);
+    }
+    int64_t* positions = frame.data<int64_t>(indices);
+    for_each(frame, rows * kept, [=] PYCONV_SHARED(int64_t i) { positions[i] = sorted[i].position(); });
+  };
+}
+
+Launch prepare_argsort(Call& call) {
+  const Operand x = dense_tensor(call, "x", 2), indices = dense_tensor(call, "indices", 2);
+  call.require(indices.dtype == DType::Int64 && indices.shape[0] == x.shape[0] && indices.shape[1] <= x.shape[1],
+               "indices has the wrong dtype or shape");
+  const bool narrow = itemsize(x.dtype) <= 4 && x.shape[1] >> 32 == 0;
+  return narrow ? prepare_sort<NarrowEntry>(call, x, indices) : prepare_sort<WideEntry>(call, x, indices);
+}
+
+}  // namespace
+
+PYCONV_KERNEL(argsort, prepare_argsort);
+
+}  // namespace pyconv::PYCONV_TARGET
