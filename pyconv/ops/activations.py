@@ -1,0 +1,174 @@
+"""The activation functions of `nn.functional`."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING
+
+from pyconv.ops.activation import RELU, Activation
+from pyconv.ops.arithmetic import maximum, minimum, where
+from pyconv.ops.base import apply
+from pyconv.ops.composite import curve
+from pyconv.ops.unary import sigmoid, tanh
+from pyconv.ops.writes import assign
+
+if TYPE_CHECKING:
+    from pyconv._tensor import Tensor
+
+_RELU6, _SILU, _GELU = Activation("relu6"), Activation("silu"), Activation("gelu")
+_SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
+_GELU_LINEAR = 2 * math.sqrt(2 / math.pi)
+_GELU_CUBIC = 0.044715 * _GELU_LINEAR
+
+
+def _deliver(input: Tensor, result: Tensor, inplace: bool) -> Tensor:
+    return assign(input, result) if inplace else result
+
+
+def _between(x: Tensor, low: float, high: float, value: Tensor) -> Tensor:
+    return where(x <= low, 0.0, where(x >= high, 0.0, value))
+
+
+def relu(input: Tensor, inplace: bool = False) -> Tensor:
+    """`max(input, 0)`."""
+    result = apply(RELU, (input,))
+    return assign(input, result) if inplace else result
+
+
+def relu6(input: Tensor, inplace: bool = False) -> Tensor:
+    """`input` brought into [0, 6]."""
+    return _deliver(input, apply(_RELU6, (input,)), inplace)
+
+
+def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
+    """`input`, times `negative_slope` below zero."""
+    return _deliver(input, apply(Activation("leaky_relu", float(negative_slope)), (input,)), inplace)
+
+
+def silu(input: Tensor, inplace: bool = False) -> Tensor:
+    """`input * sigmoid(input)`."""
+    return _deliver(input, apply(_SILU, (input,)), inplace)
+
+
+def _gelu_gate(x: Tensor) -> Tensor:
+    return sigmoid(x * (x * x * _GELU_CUBIC + _GELU_LINEAR))
+
+
+def _gelu_gradient(grad: Tensor, x: Tensor) -> Tensor:
+    gate = _gelu_gate(x)
+    return grad * gate * (1 + (1 - gate) * x * (x * x * (3 * _GELU_CUBIC) + _GELU_LINEAR))
+
+
+def gelu(input: Tensor, approximate: str = "none") -> Tensor:
+    """`input` times the normal distribution function of it, or that function's "tanh" approximation."""
+    if approximate == "none":
+        return apply(_GELU, (input,))
+    if approximate != "tanh":
+        raise RuntimeError(f"gelu: approximate must be 'none' or 'tanh', got {approximate!r}")
+    return curve(lambda x: x * _gelu_gate(x), _gelu_gradient, input)
+
+
+def hardtanh(input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> Tensor:
+    """`input` brought into [min_val, max_val]."""
+    if min_val > max_val:
+        raise ValueError(f"hardtanh: min_val {min_val} is greater than max_val {max_val}")
+    result = curve(lambda x: x.clamp(min_val, max_val), lambda g, x: _between(x, min_val, max_val, g), input)
+    return _deliver(input, result, inplace)
+
+
+def _exponential_linear(input: Tensor, depth: float, slope: float, rate: float, inplace: bool) -> Tensor:
+    result = curve(
+        lambda x: where(x > 0, x * slope, (x * rate).expm1() * depth),
+        lambda g, x: g * where(x > 0, slope, (x * rate).exp() * (depth * rate)),
+        input,
+    )
+    return _deliver(input, result, inplace)
+
+
+def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
+    """`input`, and `alpha * (exp(input) - 1)` below zero."""
+    return _exponential_linear(input, alpha, 1.0, 1.0, inplace)
+
+
+def celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
+    """`input`, and `alpha * (exp(input / alpha) - 1)` below zero."""
+    return _exponential_linear(input, alpha, 1.0, 1 / alpha, inplace)
+
+
+def selu(input: Tensor, inplace: bool = False) -> Tensor:
+    """The self-normalising multiple of `elu`."""
+    return _exponential_linear(input, _SELU_ALPHA * _SELU_SCALE, _SELU_SCALE, 1.0, inplace)
+
+
+def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
+    """`log(1 + exp(beta * input)) / beta`, and `input` itself where `beta * input` passes the threshold."""
+    return curve(
+        lambda x: where(x * beta > threshold, x, (x * beta).exp().log1p() / beta),
+        lambda g, x: where(x * beta > threshold, g, g * sigmoid(x * beta)),
+        input,
+    )
+
+
+def _hard_gate(x: Tensor) -> Tensor:
+    return minimum(maximum(x + 3, 0), 6) / 6
+
+
+def hardsigmoid(input: Tensor, inplace: bool = False) -> Tensor:
+    """`relu6(input + 3) / 6`."""
+    return _deliver(input, curve(_hard_gate, lambda g, x: _between(x, -3, 3, g / 6), input), inplace)
+
+
+def _hardswish_gradient(grad: Tensor, x: Tensor) -> Tensor:
+    return where(x <= -3, 0.0, where(x >= 3, grad, grad * (x / 3 + 0.5)))
+
+
+def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
+    """`input * hardsigmoid(input)`."""
+    return _deliver(input, curve(lambda x: x * _hard_gate(x), _hardswish_gradient, input), inplace)
+
+
+def _mish_gate(x: Tensor) -> Tensor:
+    """`tanh(softplus(x))`, with one exponential. It is 1 to the last bit from 20 on."""
+    grown = minimum(x, 20.0).exp()
+    rise = grown * (grown + 2)
+    return rise / (rise + 2)
+
+
+def _mish_gradient(grad: Tensor, x: Tensor) -> Tensor:
+    gate = _mish_gate(x)
+    return grad * (gate + x * sigmoid(x) * (1 - gate * gate))
+
+
+def mish(input: Tensor, inplace: bool = False) -> Tensor:
+    """`input * tanh(softplus(input))`."""
+    return _deliver(input, curve(lambda x: x * _mish_gate(x), _mish_gradient, input), inplace)
+
+
+def logsigmoid(input: Tensor) -> Tensor:
+    """`log(sigmoid(input))`, without overflow."""
+    return curve(lambda x: minimum(x, 0.0) - (-x.abs()).exp().log1p(), lambda g, x: g * sigmoid(-x), input)
+
+
+def softsign(input: Tensor) -> Tensor:
+    """`input / (1 + |input|)`."""
+    return input / (input.abs() + 1)
+
+
+def tanhshrink(input: Tensor) -> Tensor:
+    """`input - tanh(input)`."""
+    return input - tanh(input)
+
+
+def hardshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
+    """`input`, and 0 within `lambd` of zero."""
+    return input.masked_fill(input.abs() <= lambd, 0)
+
+
+def softshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
+    """`input` moved towards zero by up to `lambd`."""
+    return input - input.clamp(-lambd, lambd)
+
+
+def threshold(input: Tensor, threshold: float, value: float, inplace: bool = False) -> Tensor:
+    """`input` above the threshold, and `value` elsewhere."""
+    return _deliver(input, input.masked_fill(input <= threshold, value), inplace)

@@ -1,0 +1,242 @@
+"""Element-wise functions of several operands: arithmetic, comparisons and selection."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from pyconv import dtypes
+from pyconv.ops.base import TensorBase
+from pyconv.ops.composite import curve
+from pyconv.ops.elementwise import cast, elementwise
+from pyconv.ops.forms import documented, flexible
+
+if TYPE_CHECKING:
+    from pyconv._tensor import Tensor
+
+    Operand = Tensor | float
+    Binary = Callable[[Tensor, Operand], Tensor]
+
+
+def operator(instruction: str) -> Binary:
+    return lambda self, other: elementwise(instruction, self, other)
+
+
+def reflected(instruction: str) -> Binary:
+    return lambda self, other: elementwise(instruction, other, self)
+
+
+def equality(instruction: str) -> Callable[[Tensor, Any], Any]:
+    """`==` or `!=`, which Python answers itself for None and other strangers."""
+    numeric = TensorBase, int, float, np.generic, np.ndarray
+    return lambda self, other: elementwise(instruction, self, other) if isinstance(other, numeric) else NotImplemented
+
+
+def _binary(name: str, doc: str, instruction: str = "") -> Binary:
+    instruction = instruction or name
+
+    def function(input: Tensor, other: Operand) -> Tensor:
+        return elementwise(instruction, input, other)
+
+    return flexible(documented(function, name, doc))
+
+
+mul = _binary("mul", "`input * other`.")
+true_divide = _binary("true_divide", "`input / other`.", "div")
+floor_divide = _binary("floor_divide", "`input // other`.", "floor_div")
+remainder = _binary("remainder", "`input % other`, with the sign of `other`.")
+fmod = _binary("fmod", "The remainder of a division, with the sign of `input`.")
+maximum = _binary("maximum", "The larger of each pair; NaN if either is.")
+minimum = _binary("minimum", "The smaller of each pair; NaN if either is.")
+atan2 = _binary("atan2", "The angle of the point (`other`, `input`).")
+eq = _binary("eq", "`input == other`.")
+ne = _binary("ne", "`input != other`.")
+lt = _binary("lt", "`input < other`.")
+le = _binary("le", "`input <= other`.")
+gt = _binary("gt", "`input > other`.")
+ge = _binary("ge", "`input >= other`.")
+logical_and = _binary("logical_and", "Whether both are nonzero.")
+logical_or = _binary("logical_or", "Whether either is nonzero.")
+logical_xor = _binary("logical_xor", "Whether exactly one is nonzero.")
+bitwise_and = _binary("bitwise_and", "`input & other`.")
+bitwise_or = _binary("bitwise_or", "`input | other`.")
+bitwise_xor = _binary("bitwise_xor", "`input ^ other`.")
+bitwise_left_shift = _binary("bitwise_left_shift", "`input << other`.", "shift_left")
+bitwise_right_shift = _binary("bitwise_right_shift", "`input >> other`.", "shift_right")
+
+
+@flexible
+def add(input: Tensor, other: Operand, *, alpha: Operand | None = None) -> Tensor:
+    """`input + alpha * other`."""
+    return elementwise("add", input, other if alpha is None else other * alpha)
+
+
+@flexible
+def sub(input: Tensor, other: Operand, *, alpha: Operand | None = None) -> Tensor:
+    """`input - alpha * other`."""
+    return elementwise("sub", input, other if alpha is None else other * alpha)
+
+
+def rsub(input: Tensor, other: Operand, *, alpha: Operand | None = None) -> Tensor:
+    """`other - alpha * input`."""
+    return elementwise("sub", other, input if alpha is None else input * alpha)
+
+
+_DIVISIONS = {None: "div", "floor": "floor_div", "trunc": "trunc_div"}
+
+
+@flexible
+def div(input: Tensor, other: Operand, *, rounding_mode: str | None = None) -> Tensor:
+    """`input / other`, rounded to a whole number if `rounding_mode` is "floor" or "trunc"."""
+    if rounding_mode not in _DIVISIONS:
+        raise RuntimeError(f"div: rounding_mode must be None, 'floor' or 'trunc', got {rounding_mode!r}")
+    return elementwise(_DIVISIONS[rounding_mode], input, other)
+
+
+_QUICK_POWERS: dict[Any, Callable[[Tensor], Tensor]] = {
+    2: lambda x: x * x,
+    3: lambda x: x * x * x,
+    0.5: lambda x: elementwise("sqrt", x),
+    -0.5: lambda x: elementwise("rsqrt", x),
+    -1: lambda x: elementwise("reciprocal", x),
+}
+
+
+@flexible
+def pow(input: Any, exponent: Operand) -> Tensor:
+    """`input ** exponent`."""
+    if isinstance(input, TensorBase._concrete) and isinstance(exponent, (int, float)):
+        if input.dtype.is_floating_point and exponent in _QUICK_POWERS:
+            return _QUICK_POWERS[exponent](input)
+        if not input.dtype.is_floating_point and isinstance(exponent, int) and exponent < 0:
+            raise RuntimeError("pow: integers can't be raised to a negative integer power; convert with .float()")
+    return elementwise("pow", input, exponent)
+
+
+@flexible
+def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Operand = 1) -> Tensor:
+    """`input + value * tensor1 * tensor2`."""
+    return input + tensor1 * value * tensor2
+
+
+@flexible
+def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Operand = 1) -> Tensor:
+    """`input + value * tensor1 / tensor2`."""
+    return input + tensor1 * value / tensor2
+
+
+@flexible
+def lerp(input: Tensor, end: Tensor, weight: Operand) -> Tensor:
+    """`input + weight * (end - input)`, exact at both ends."""
+    gap = end - input
+    near = weight < 0.5
+    if not isinstance(near, TensorBase):
+        # One plan for every weight: a moving average's changes from step to step.
+        near = input.new_full((), weight) < 0.5
+    return where(near, input + gap * weight, end - gap * (1 - weight))
+
+
+@flexible
+def where(condition: Tensor, input: Operand | None = None, other: Operand | None = None) -> Any:
+    """`input` where the condition holds, and `other` elsewhere. Alone, the condition gives its nonzero indices."""
+    if input is None and other is None:
+        return condition.nonzero(as_tuple=True)
+    return elementwise("where", condition, input, other)
+
+
+def where_method(self: Tensor, condition: Tensor, other: Operand) -> Tensor:
+    """This tensor where the condition holds, and `other` elsewhere."""
+    return elementwise("where", condition, self, other)
+
+
+def as_element(name: str, value: Any, dtype: dtypes.dtype) -> Any:
+    """A number, or a tensor of no dimensions, as an element of this type."""
+    if isinstance(value, TensorBase._concrete):
+        if value.ndim:
+            raise RuntimeError(f"{name} takes a number or a tensor of no dimensions, got {value._meta}")
+        return cast(value, dtype)
+    if not isinstance(value, (int, float, np.generic)):
+        raise TypeError(f"{name} takes a number, got {type(value).__name__}")
+    if dtype.category != dtypes.INTEGER:
+        return float(value) if dtype.is_floating_point else bool(value)
+    limits = dtypes.iinfo(dtype)
+    if not (limits.min or -limits.max) <= value <= limits.max:
+        raise RuntimeError(f"{name}: {value} can't be converted to {dtype} without overflow")
+    return int(value)
+
+
+def masked_fill(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
+    """`input` with `value` where the mask is true."""
+    return elementwise("where", mask, as_element("masked_fill", value, input.dtype), input)
+
+
+def _clamped(x: Tensor, low: Any, high: Any) -> Tensor:
+    x = x if low is None else elementwise("maximum", x, low)
+    return x if high is None else elementwise("minimum", x, high)
+
+
+def _clamp_gradient(grad: Tensor, x: Tensor, low: Any, high: Any) -> Tensor:
+    grad = grad if low is None else where(x >= low, grad, 0.0)
+    return grad if high is None else where(x <= high, grad, 0.0)
+
+
+@flexible
+def clamp(input: Tensor, min: Operand | None = None, max: Operand | None = None) -> Tensor:
+    """Each element brought into [min, max]."""
+    if min is None and max is None:
+        raise RuntimeError("clamp: at least one of min and max must be given")
+    if not isinstance(min, TensorBase) and not isinstance(max, TensorBase):
+        return curve(_clamped, _clamp_gradient, input, min, max)
+    # Not maximum and minimum, which would share the gradient at a tie.
+    raised = input if min is None else where((input < min) | (min != min), min, input)
+    return raised if max is None else where((raised > max) | (max != max), max, raised)
+
+
+def clamp_min(input: Tensor, min: Operand) -> Tensor:
+    """Each element raised to at least `min`."""
+    return clamp(input, min)
+
+
+def clamp_max(input: Tensor, max: Operand) -> Tensor:
+    """Each element lowered to at most `max`."""
+    return clamp(input, None, max)
+
+
+def hypot(input: Tensor, other: Tensor) -> Tensor:
+    """`sqrt(input**2 + other**2)`."""
+    return cast((input.double() ** 2 + other.double() ** 2).sqrt(), result_type(input, other))
+
+
+def logaddexp(input: Tensor, other: Tensor) -> Tensor:
+    """`log(exp(input) + exp(other))`, without overflow."""
+    gap = where(input == other, 0.0, input - other)
+    return maximum(input, other) + (-gap.abs()).exp().log1p()
+
+
+def xlogy(input: Tensor, other: Tensor) -> Tensor:
+    """`input * log(other)`, and 0 where `input` is."""
+    return input * where((input == 0) & ((other <= 0) | (other == math.inf)), 1.0, other).log()
+
+
+def copysign(input: Tensor, other: Operand) -> Tensor:
+    """The magnitude of `input` with the sign of `other`."""
+    sign = other if isinstance(other, TensorBase._concrete) else input.new_full((), other, dtype=dtypes.float64)
+    return input.abs() * where((sign < 0) | (1 / sign < 0), -1.0, 1.0).to(result_type(input, 1.0))
+
+
+def isclose(input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> Tensor:
+    """Whether `|input - other| <= atol + rtol * |other|`."""
+    gap = maximum(input, other) - minimum(input, other)
+    close = (input == other) | ((gap <= other.abs() * rtol + atol) & gap.isfinite())
+    return close | (input.isnan() & other.isnan()) if equal_nan else close
+
+
+def result_type(tensor: Operand, other: Operand) -> dtypes.dtype:
+    """The type of `tensor + other`."""
+    return dtypes.promote_operands(
+        (x.dtype, int(not x.ndim)) if isinstance(x, TensorBase) else (dtypes.OF_NUMBER[type(x)], 2)
+        for x in (tensor, other)
+    )

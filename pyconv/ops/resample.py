@@ -1,0 +1,132 @@
+"""Resizing by separable filters."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from pyconv import dtypes
+from pyconv.devices import device
+from pyconv.engine import layout
+from pyconv.engine.lowering import Array, Builder
+from pyconv.engine.op import Meta, Op
+from pyconv.ops import convert, taps
+from pyconv.ops.base import Node, apply, as_shape
+from pyconv.ops.picking import Gather, Picks
+from pyconv.ops.reduce import around
+from pyconv.ops.taps import Filter
+
+if TYPE_CHECKING:
+    from pyconv._tensor import Tensor
+
+
+class Resample(Op):
+    """A filter, or its transpose, along each of the last dimensions. Each one's two tables follow the input."""
+
+    filters: tuple[Filter, ...]
+    transposed: bool
+
+    def infer(self, x: Meta, *tables: Meta) -> Meta:
+        return x.like(x.shape[: -len(self.filters)] + tuple(table.shape[0] for table in tables[::2]))
+
+    def gradient(self, call: Node, grad: Tensor) -> Sequence[Tensor]:
+        return (resample(grad, self.filters, not self.transposed),)
+
+    def lower(self, b: Builder, x: Array, *tables: Array) -> Array:
+        dims = tuple(range(len(x.shape) - len(self.filters), len(x.shape)))
+        if self.filters[0].mode in taps.COPYING_MODES and not self.transposed:
+            grids = [b.reshape(table, (table.size, *[1] * (dims[-1] - dim))) for dim, table in zip(dims, tables[::2])]
+            return Gather(Picks(dims, dims[0], trusted=True)).lower(b, x, *grids)
+        # The innermost dimension is the slowest to filter, so it goes where the map is smallest.
+        passes = list(zip(dims, tables[::2], tables[1::2], strict=True))
+        for dim, sources, weights in passes[:: -1 if math.prod(b.result().shape) > x.size else 1]:
+            source = around(b, x, dim, weights.dtype)
+            y = b.empty((source.shape[0], sources.shape[0], source.shape[2]), source.dtype)
+            b.emit("resample", {"x": source, "sources": sources, "weights": weights}, {"y": y})
+            shape = (*x.shape[:dim], sources.shape[0], *x.shape[dim + 1 :])
+            x = y.strided(shape, layout.dense_strides(shape, x.order))
+        return x
+
+
+@functools.lru_cache(maxsize=256)
+def _tables(rule: Filter, transposed: bool, dtype: dtypes.dtype, place: device) -> tuple[Tensor, Tensor]:
+    sources, weights = taps.table(rule, transposed)
+    return convert.tensor(sources, device=place), convert.tensor(weights, dtype, place)
+
+
+def resample(x: Tensor, filters: Sequence[Filter], transposed: bool = False) -> Tensor:
+    kind = dtypes.float64 if x.dtype is dtypes.float64 else dtypes.float32
+    tables = [table for rule in filters for table in _tables(rule, transposed, kind, x.device)]
+    return apply(Resample(tuple(filters), transposed), (x, *tables))
+
+
+# The filter of each mode that interpolates, and the dimensions that it takes.
+_INTERPOLATING = {
+    "linear": ("linear", 1),
+    "bilinear": ("linear", 2),
+    "trilinear": ("linear", 3),
+    "bicubic": ("cubic", 2),
+}
+_PLAIN = "nearest", "nearest-exact", "area"
+
+
+def _for_each_dimension(name: str, given: Any, count: int) -> list[Any]:
+    values = list(given) if isinstance(given, (tuple, list)) else [given] * count
+    if len(values) != count:
+        raise ValueError(f"interpolate: {name} needs one entry for each of the {count} spatial dimensions, got {given}")
+    return values
+
+
+def _filter(mode: str, inputs: int, outputs: int, factor: float | None, align_corners: bool, antialias: bool) -> Filter:
+    if align_corners:
+        scale = (inputs - 1) / (outputs - 1) if outputs > 1 else 0
+        return Filter(mode, inputs, outputs, scale, (scale - 1) / 2 if antialias else 0, antialias)
+    unchanged = outputs == inputs and mode != "cubic" and not antialias
+    scale = inputs / outputs if factor is None or unchanged else 1 / factor
+    return Filter(mode, inputs, outputs, scale, (scale - 1) / 2, antialias)
+
+
+def interpolate(
+    input: Tensor,
+    size: Any = None,
+    scale_factor: Any = None,
+    mode: str = "nearest",
+    align_corners: bool | None = None,
+    recompute_scale_factor: bool | None = None,
+    antialias: bool = False,
+) -> Tensor:
+    """Resize the dimensions after batch and channel, to `size` or by `scale_factor`.
+
+    `mode` is nearest, nearest-exact, linear, bilinear, trilinear, bicubic or area.
+    """
+    extents = input.shape[2:]
+    if mode not in _INTERPOLATING and mode not in _PLAIN:
+        raise NotImplementedError(
+            f"interpolate: mode must be one of {', '.join([*_PLAIN, *_INTERPOLATING])}; got {mode!r}"
+        )
+    kind, count = _INTERPOLATING.get(mode, (mode, len(extents)))
+    if count != len(extents) or not 1 <= count <= 3:
+        raise NotImplementedError(f"interpolate: {mode} can't resize {input._meta}; are batch and channel both there?")
+    if mode in _PLAIN and align_corners is not None:
+        raise ValueError(f"interpolate: align_corners has no meaning for the mode {mode}")
+    if antialias and mode not in ("bilinear", "bicubic"):
+        raise ValueError(f"interpolate: antialias is for bilinear and bicubic, not {mode}")
+    if (size is None) == (scale_factor is None):
+        raise ValueError("interpolate: exactly one of size and scale_factor must be given")
+    factors = _for_each_dimension("scale_factor", scale_factor, count)
+    if size is None:
+        size = [math.floor(extent * float(factor)) for extent, factor in zip(extents, factors, strict=True)]
+    sizes = as_shape(_for_each_dimension("size", size, count))
+    if min(*sizes, *extents) <= 0:
+        raise RuntimeError(f"interpolate: sizes must be positive, got {list(extents)} and {list(sizes)}")
+    filters = [
+        _filter(kind, extent, outputs, None if recompute_scale_factor else factor, bool(align_corners), antialias)
+        for extent, outputs, factor in zip(extents, sizes, factors, strict=True)
+    ]
+    if input.dtype.is_floating_point or kind in taps.COPYING_MODES:
+        return resample(input, filters)
+    if input.dtype is not dtypes.uint8:
+        raise RuntimeError(f"interpolate: {mode} needs floating-point or uint8 pixels, got {input.dtype}")
+    return resample(input.float(), filters).round().clamp(0, 255).byte()

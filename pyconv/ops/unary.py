@@ -1,0 +1,146 @@
+"""Element-wise functions of one tensor."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from pyconv import dtypes
+from pyconv.ops.activation import Activation
+from pyconv.ops.base import apply
+from pyconv.ops.composite import curve, floating, widened
+from pyconv.ops.elementwise import cast, elementwise
+from pyconv.ops.forms import documented, flexible
+
+if TYPE_CHECKING:
+    from pyconv._tensor import Tensor
+
+    Unary = Callable[[Tensor], Tensor]
+
+
+def _instruction(name: str, doc: str) -> Unary:
+    def function(input: Tensor) -> Tensor:
+        return elementwise(name, input)
+
+    return flexible(documented(function, name, doc))
+
+
+def _activation(name: str, doc: str) -> Unary:
+    op = Activation(name)
+
+    def function(input: Tensor) -> Tensor:
+        return apply(op, (input,))
+
+    return flexible(documented(function, name, doc))
+
+
+def _formula(name: str, doc: str, formula: Unary) -> Unary:
+    def function(input: Tensor) -> Tensor:
+        x = floating(input)
+        return cast(formula(widened(x)), x.dtype)
+
+    return flexible(documented(function, name, doc))
+
+
+neg = _instruction("neg", "`-input`.")
+abs = _instruction("abs", "The absolute value.")
+sign = _instruction("sign", "-1, 0 or 1.")
+sqrt = _instruction("sqrt", "The square root.")
+rsqrt = _instruction("rsqrt", "One over the square root.")
+reciprocal = _instruction("reciprocal", "`1 / input`.")
+exp = _instruction("exp", "The exponential.")
+expm1 = _instruction("expm1", "`exp(input) - 1`, accurate near 0.")
+log = _instruction("log", "The natural logarithm.")
+log1p = _instruction("log1p", "`log(1 + input)`, accurate near 0.")
+sin = _instruction("sin", "The sine.")
+cos = _instruction("cos", "The cosine.")
+tan = _instruction("tan", "The tangent.")
+asin = _instruction("asin", "The inverse sine.")
+acos = _instruction("acos", "The inverse cosine.")
+atan = _instruction("atan", "The inverse tangent.")
+sinh = _instruction("sinh", "The hyperbolic sine.")
+cosh = _instruction("cosh", "The hyperbolic cosine.")
+erf = _instruction("erf", "The error function.")
+floor = _instruction("floor", "Rounded down.")
+ceil = _instruction("ceil", "Rounded up.")
+trunc = _instruction("trunc", "Rounded towards zero.")
+isnan = _instruction("isnan", "Whether each element is NaN.")
+isinf = _instruction("isinf", "Whether each element is infinite.")
+logical_not = _instruction("logical_not", "Whether each element is zero.")
+
+relu = _activation("relu", "`max(input, 0)`.")
+tanh = _activation("tanh", "The hyperbolic tangent.")
+sigmoid = _activation("sigmoid", "`1 / (1 + exp(-input))`.")
+
+
+def _asinh(x: Tensor) -> Tensor:
+    size = x.abs()
+    return x.sign() * (size + size / (1 / size + (1 + 1 / (size * size)).sqrt())).log1p()
+
+
+def _acosh(x: Tensor) -> Tensor:
+    excess = x - 1
+    return (excess + excess.sqrt() * (x + 1).sqrt()).log1p()
+
+
+exp2 = _formula("exp2", "`2 ** input`.", lambda x: elementwise("pow", 2.0, x))
+log2 = _formula("log2", "The logarithm to base 2.", lambda x: _logarithm(x, 2))
+log10 = _formula("log10", "The logarithm to base 10.", lambda x: _logarithm(x, 10))
+asinh = _formula("asinh", "The inverse of `sinh`.", lambda x: curve(_asinh, lambda g, x: g * (x * x + 1).rsqrt(), x))
+acosh = _formula("acosh", "The inverse of `cosh`.", _acosh)
+atanh = _formula("atanh", "The inverse of `tanh`.", lambda x: (x.log1p() - (-x).log1p()) * 0.5)
+erfc = _formula("erfc", "`1 - erf(input)`.", lambda x: 1 - x.double().erf())
+frac = _formula("frac", "The fractional part.", lambda x: x - x.detach().trunc())
+rad2deg = _formula("rad2deg", "Radians as degrees.", lambda x: x * math.degrees(1))
+deg2rad = _formula("deg2rad", "Degrees as radians.", lambda x: x * math.radians(1))
+
+
+def _logarithm(x: Tensor, base: int) -> Tensor:
+    # In float64, so that powers of the base give whole numbers.
+    return x.double().log() / math.log(base)
+
+
+def positive(input: Tensor) -> Tensor:
+    """`+input`."""
+    return input
+
+
+@flexible
+def square(input: Tensor) -> Tensor:
+    """`input * input`."""
+    return elementwise("mul", input, input)
+
+
+@flexible
+def round(input: Tensor, *, decimals: int = 0) -> Tensor:
+    """Rounded to this many decimals, ties to even."""
+    if decimals > 0:
+        return elementwise("round", input * 10**decimals) / 10**decimals
+    return elementwise("round", input / 10**-decimals) * 10**-decimals if decimals else elementwise("round", input)
+
+
+def bitwise_not(input: Tensor) -> Tensor:
+    """`~input`."""
+    return elementwise("logical_not" if input.dtype is dtypes.bool else "bitwise_not", input)
+
+
+def isfinite(input: Tensor) -> Tensor:
+    """Whether each element is neither NaN nor infinite."""
+    return elementwise("lt", abs(floating(input)), math.inf)
+
+
+def logit(input: Tensor, eps: float | None = None) -> Tensor:
+    """The inverse of `sigmoid`, of `input` brought into [eps, 1 - eps]."""
+    p = input if eps is None else input.clamp(eps, 1 - eps)
+    return (p / (1 - p)).log()
+
+
+def nan_to_num(input: Tensor, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None) -> Tensor:
+    """`input` with numbers for NaN and the infinities; by default 0 and the type's extremes."""
+    if not input.dtype.is_floating_point:
+        return input.clone()
+    largest = dtypes.finfo(input.dtype).max
+    result = input.masked_fill(input == math.inf, largest if posinf is None else posinf)
+    result = result.masked_fill(input == -math.inf, -largest if neginf is None else neginf)
+    return result.masked_fill(isnan(input), nan or 0.0)
