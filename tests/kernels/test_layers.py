@@ -143,3 +143,35 @@ def test_dropout_draws_philox(target):
     words = np.array([0x6627E8D5, 0xE169C58D, 0xBC57AC4C, 0x9B00DBD8])  # the published result for counter and key 0
     for threshold in (*words, *words + 1):
         assert np.array_equal(dropped(target, 4, threshold / 2**32, 0, 0) > 0, words >= threshold)
+
+
+def keras_step(rule, g, states, t, lr, beta1, beta2, eps):
+    """The change of the weight and the new states, by the formulas in Keras's documentation."""
+    if rule == "sgd":
+        velocity = beta1 * states[0] + lr * g
+        return beta1 * velocity + lr * g, [velocity]
+    if rule == "adagrad":
+        return lr * g / np.sqrt(states[0] + g * g + eps), [states[0] + g * g]
+    if rule == "adam":
+        mean, square = beta1 * states[0] + (1 - beta1) * g, beta2 * states[1] + (1 - beta2) * g * g
+        return lr * np.sqrt(1 - beta2**t) / (1 - beta1**t) * mean / (np.sqrt(square) + eps), [mean, square]
+    square = beta2 * states[0] + (1 - beta2) * g * g
+    velocity = beta1 * states[1] + lr * g / np.sqrt(square + eps)
+    return velocity, [square, velocity]
+
+
+@pytest.mark.parametrize(
+    ("rule", "count", "beta2"), [("sgd", 1, 0), ("adagrad", 1, 0), ("adam", 2, 0.9), ("rmsprop", 2, 0.9)]
+)
+def test_update_in_place_as_keras_does_it(target, rule, count, beta2):
+    grad, param, *states = (row.copy() for row in normal(2 + count, 9001))
+    states = {f"state{index}": abs(state) for index, state in enumerate(states)}
+    rates = {"lr": 0.1, "beta1": 0.8, "beta2": beta2, "eps": 0.3}
+    change, expected = keras_step(rule, grad.astype(float), list(states.values()), 3, **rates)
+    expected = [param * (1 - 0.1 * 0.2) - change, *expected, 3]
+    outputs = {f"new_{name}": array for name, array in {"param": param, **states, "step": blank(1)}.items()}
+    inputs = {"grad": grad, "param": param, "step": np.float32([2])} | states
+    flags = {"rule": rule, "keras": 1, "decoupled": 1, "nesterov": int(rule == "sgd")}
+    run_kernel(target, "update", inputs, outputs, flags, rates | {"weight_decay": 0.2})
+    for ours, theirs in zip(outputs.values(), expected, strict=True):
+        assert_close(ours, torch.tensor(theirs))
