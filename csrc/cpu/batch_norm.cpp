@@ -12,8 +12,6 @@
 namespace pyconv::PYCONV_TARGET {
 namespace {
 
-constexpr int64_t kAhead = 1024;  // floats to prefetch by
-
 // Cuts a map into lines, which the threads share. A line is as long as the tables or, behind a pool, a row of
 // windows, which may be cut short by an odd edge.
 struct Walk {
@@ -203,6 +201,11 @@ struct Layer {
     walk.fill(shift, [&](int64_t c) { return channels.shift(c); });
   }
 
+  PYCONV_INLINE void prefetch_inputs(int64_t at) const {
+    prefetch(x, at + kAhead);
+    if (residual) prefetch(residual, at + kAhead);
+  }
+
   PYCONV_INLINE Vec centered(int64_t at, int64_t c, int lanes) const {
     return load(x + at + c, lanes) - load(mean + c);
   }
@@ -230,6 +233,7 @@ struct Layer {
 
 void apply_plain(const Layer layer, const Walk walk, int thread) {
   walk.vectors(share(walk.lines, thread, walk.threads), [&](int64_t at, int64_t c, int lanes) PYCONV_LOOP_BODY {
+    layer.prefetch_inputs(at + c);
     store(layer.output + at + c, layer.value(at, c, lanes), lanes);
   });
 }
@@ -287,7 +291,7 @@ PYCONV_INLINE void for_elements(const Layer& layer, const Walk& walk, Range line
     });
   } else {
     walk.vectors(lines, [&](int64_t at, int64_t c, int lanes) PYCONV_LOOP_BODY {
-      prefetch(layer.x, at + c + kAhead);
+      layer.prefetch_inputs(at + c);
       prefetch(layer.output, at + c + kAhead);
       const Element elements[] = {element(load(layer.output + at + c, lanes), at, c, lanes)};
       body(elements, c, lanes);

@@ -12,9 +12,11 @@ template <Rule kind>
 void update_run(const UpdateRule rule, const UpdateRates<float> rates, const UpdateData<float> data, const float* grad,
                 int64_t at, int64_t count) {
   for_vectors(at, at + count, [&](int64_t i, int lanes) PYCONV_LOOP_BODY {
+    prefetch(grad, i - at + kAhead);
+    prefetch(data.param, i + kAhead);
     Vec state[kMaxStates] = {};
     for (int s = 0; s < kMaxStates; ++s)
-      if (rule.has_state[s]) state[s] = load(data.state[s] + i, lanes);
+      if (rule.has_state[s]) prefetch(data.state[s], i + kAhead), state[s] = load(data.state[s] + i, lanes);
     const Vec param = apply_update(kind, rule, rates, load(grad + (i - at), lanes), load(data.param + i, lanes), state,
                                    [](Vec x) { return sqrt(x); });
     store(data.new_param + i, param, lanes);

@@ -17,7 +17,9 @@ PYCONV_INLINE void for_vectors(int64_t begin, int64_t end, const Body& body) {
   if (begin < end) body(begin, int(end - begin));
 }
 
-// For walks that the hardware does not foresee. The address need not be valid.
+constexpr int64_t kAhead = 1024;  // floats by which a stream is prefetched
+
+// The address need not be valid.
 PYCONV_INLINE void prefetch(const float* from, int64_t ahead) {
   __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(from) + ahead * sizeof(float)), 0, 2);
 }
