@@ -167,9 +167,9 @@ def run_passes(target, layer, given):
     return got
 
 
-def tolerance(target, layer):
+def tolerance(layer):
     """The promises of float64, of TF32 and of float32."""
-    return 1e-13 if layer.dtype == "float64" else 1e-3 if target == "cuda" else 1e-5
+    return 1e-13 if layer.dtype == "float64" else 1e-3 if layer.tf32 else 1e-5
 
 
 def check(target, layer):
@@ -179,7 +179,7 @@ def check(target, layer):
         got["chosen"] = np.take_along_axis(exact["windows"], got.pop("winners")[..., None], -1)[..., 0]
     for name, value in got.items():
         expected = exact.get(name, exact["y"])
-        assert np.linalg.norm(value - expected) <= tolerance(target, layer) * np.linalg.norm(expected), (
+        assert np.linalg.norm(value - expected) <= tolerance(layer) * np.linalg.norm(expected), (
             f"{name} of {layer}"
         )
 
@@ -222,7 +222,7 @@ def test_long_sums_of_equal_terms(target, layer):
         {n: a if n == "winners" else a.astype(float) for n, a in given.items()},
     )
     for name in ("y", "dx", "dw"):
-        assert np.linalg.norm(got[name] - exact[name]) <= tolerance(target, layer) * np.linalg.norm(exact[name]), name
+        assert np.linalg.norm(got[name] - exact[name]) <= tolerance(layer) * np.linalg.norm(exact[name]), name
 
 
 def test_first_of_equal_maxima_wins(target):
