@@ -1,7 +1,7 @@
 // The convolution kernels. pyconv/cuda/lowering.py picks their algorithm.
-#include "cuda/conv/conv.h"
-
 #include <algorithm>
+
+#include "cuda/conv/conv.h"
 
 namespace pyconv::PYCONV_GPU {
 namespace {

@@ -11,6 +11,8 @@
 namespace pyconv::PYCONV_GPU {
 namespace {
 
+constexpr int kLongestSum = 256;  // of one run of additions, whose rounding errors add up
+
 struct DirectInput {
   const float* x;
   Bounds bounds;
@@ -59,11 +61,16 @@ struct DirectForward {
     Floats<V> sums[4] = {};
     PYCONV_UNROLL
     for (int j = 0; j < 4; ++j) pixel[j] = pixels.at(4 * quad + j);
-    for (int t = 0; t < taps.size; ++t) {
-      const Cursor tap = taps.at(t);
-      const Floats<V> weight = load<V>(w + t * K + k);
+    for (int first = 0; first < taps.size; first += kLongestSum) {
+      Floats<V> recent[4] = {};
+      for (int t = first; t < least(first + kLongestSum, taps.size); ++t) {
+        const Cursor tap = taps.at(t);
+        const Floats<V> weight = load<V>(w + t * K + k);
+        PYCONV_UNROLL
+        for (int j = 0; j < 4; ++j) recent[j] = recent[j] + input.read<V, Depthwise>(channel, pixel[j], tap) * weight;
+      }
       PYCONV_UNROLL
-      for (int j = 0; j < 4; ++j) sums[j] = sums[j] + input.read<V, Depthwise>(channel, pixel[j], tap) * weight;
+      for (int j = 0; j < 4; ++j) sums[j] = sums[j] + recent[j];
     }
 
     const LayerOutput& output = epilogue.output;
@@ -184,7 +191,7 @@ Launch plan_weight_grad(const Conv& conv, size_t& scratch_bytes) {
   using Kernel = DirectWeightGrad<V, Depthwise>;
   const int64_t tap_groups = least<int64_t>(ceil_div(conv.depth(), Kernel::kTaps), 65535);
   const int64_t blocks = ceil_div(2 * hardware(conv.device).multiprocessors, tap_groups);
-  const Strips strips(conv.shape.K / V, conv.output_pixels().size, blocks, 8, 4096);
+  const Strips strips(conv.shape.K / V, conv.output_pixels().size, blocks, 8, kLongestSum);
   const Partials shape(conv.depth(), conv.shape.K, 1, strips.parts());
   scratch_bytes = shape.bytes();
   return [=](const Frame& frame) {

@@ -5,7 +5,7 @@
 namespace pyconv::PYCONV_GPU {
 
 struct Fp32Math {
-  static constexpr int kStages = 2;
+  static constexpr int kStages = 2, kStepsPerFold = 16;
 
   PYCONV_DEVICE static int column_group(int lane, int v) { return lane % 4 + 4 * v; }
 

@@ -1,6 +1,6 @@
-#include "cuda/gemm/product.h"
-
 #include <algorithm>
+
+#include "cuda/gemm/product.h"
 
 namespace pyconv::PYCONV_GPU {
 namespace {

@@ -5,7 +5,7 @@
 namespace pyconv::PYCONV_GPU {
 
 struct Tf32Math {
-  static constexpr int kStages = 4;
+  static constexpr int kStages = 4, kStepsPerFold = 0;
 
   PYCONV_DEVICE static int column_group(int lane, int v) { return lane % 4 * 2 + v; }
 

@@ -45,16 +45,19 @@ struct GemmTile {
                              thread < least(Columns, epilogue.columns - column);
     float column_sum = 0;
 
-    Sums sums = {};
+    Sums sums = {}, recent = {};
+    int step = 0;
     const A a(product.a, batch, row);
     const B b(product.b, batch, column);
     Math::template pipeline<GemmTile>(a, b, shared, first_step * kStepDepth, steps, [&](const float* stage) {
-      Math::template multiply<GemmTile>(sums, stage, stage + A::kFloats);
+      Math::template multiply<GemmTile>(recent, stage, stage + A::kFloats);
+      if (Math::kStepsPerFold && ++step == Math::kStepsPerFold) fold(sums, recent), step = 0;
       if (sums_column) column_sum += sum_over_depth(stage + A::kFloats, thread);
     });
 
     __syncthreads();
-    spread(sums, shared);
+    if (Math::kStepsPerFold) fold(sums, recent);
+    spread(Math::kStepsPerFold ? sums : recent, shared);
     __syncthreads();
     const uint32_t origin = epilogue.origin(batch, blockIdx.y);
     if (sums_column) epilogue.column_sums[origin + column + thread] = column_sum;
@@ -67,6 +70,16 @@ struct GemmTile {
     PYCONV_UNROLL
     for (int k = 0; k < kStepDepth; ++k) sum += stage[B::position(column, k)];
     return sum;
+  }
+
+  // The rounding errors of one long running sum would add up to more than float32 promises.
+  PYCONV_DEVICE static void fold(Sums& sums, Sums& recent) {
+    PYCONV_UNROLL
+    for (int i = 0; i < kRowSlots * kColumnSlots * 2; ++i) {
+      float& part = recent[i / 4 / kColumnSlots][i / 4 % kColumnSlots][i % 4];
+      sums[i / 4 / kColumnSlots][i / 4 % kColumnSlots][i % 4] += part;
+      part = 0;
+    }
   }
 
   PYCONV_DEVICE static void spread(const Sums& sums, float* result) {
