@@ -81,6 +81,8 @@ def test_a_checkpoint_that_does_not_fit_changes_nothing():
         optimizer.load_state_dict(other.state_dict())
     with pytest.raises(ValueError, match=r"sizes \[1\].*\[4\]"):
         optimizer.load_state_dict(build(pyconv, "Adam(p)", shapes=[(2,)]).state_dict())
+    with pytest.raises(ValueError, match="not of Adam"):
+        optimizer.load_state_dict(build(pyconv, "SGD(p)").state_dict())
     assert not optimizer.state
     assert optimizer.param_groups[0]["lr"] == 0.1
 

@@ -59,5 +59,5 @@ def _take_activation_grad(graph: Graph, norm: Node[BatchNorm]) -> None:
 def _take_pool_grad(graph: Graph, grad: Node[BatchNormGrad]) -> None:
     dy = grad.input(0)
     unpool = dy.made_by(PoolGrad)
-    if unpool and unpool.op.window.fusable and dy.only_user(BatchNormGrad):
+    if unpool and unpool.op.window.fusable and dy.users == [grad] and not dy.kept:
         graph.substitute(grad.outputs, grad.op.replace(pool=unpool.op.window.mode), [*unpool.inputs, *grad.inputs[2:]])

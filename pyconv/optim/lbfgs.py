@@ -60,8 +60,8 @@ class LBFGS(Optimizer):
     def _iterate(self, closure: Closure) -> Any:
         group = self.param_groups[0]
         state = self.state[group["params"][0]]
-        for key, start in (("func_evals", 0), ("n_iter", 0), ("old_dirs", []), ("old_stps", []), ("ro", [])):
-            state.setdefault(key, start)
+        for key, empty in (("func_evals", 0), ("n_iter", 0), ("old_dirs", []), ("old_stps", []), ("ro", [])):
+            state.setdefault(key, empty)
         last_evaluation = state["func_evals"] + group["max_eval"]
         tolerance = group["tolerance_change"]
 

@@ -49,13 +49,21 @@ class KernelOptimizer(Optimizer):
         recorder.flush()
         return loss
 
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        for group in state_dict["param_groups"]:
+            try:
+                self._recipe(group)
+            except KeyError as missing:
+                raise ValueError(f"the saved state is not of {type(self).__name__}: it has no {missing}") from None
+        super().load_state_dict(state_dict)
+
     def _recipe(self, group: Group) -> Recipe:
         raise NotImplementedError
 
     def _record(self, group: Group) -> None:
         names, beta1, beta2 = self._recipe(group)
-        flags = (bool(group.get(name)) for name in ("maximize", "decoupled_weight_decay", "nesterov"))
-        op = Update(self._rule, *flags, self._keras)
+        decoupled, nesterov = bool(group.get("decoupled_weight_decay")), bool(group.get("nesterov"))
+        op = Update(self._rule, bool(group["maximize"]), decoupled, nesterov, self._keras)
         rates = tuple(map(float, (group["lr"], group["weight_decay"], beta1, beta2, group.get("eps", 0))))
         for param in group["params"]:
             if param._grad is None:
@@ -172,6 +180,11 @@ class AdamW(Adam):
             params, lr, betas, eps, weight_decay, amsgrad, maximize=maximize, foreach=foreach, capturable=capturable,
             differentiable=differentiable, fused=fused, decoupled_weight_decay=True,
         )  # fmt: skip
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        for group in self.param_groups:
+            group["decoupled_weight_decay"] = True  # also on a state that Adam saved
 
 
 class RMSprop(KernelOptimizer):
