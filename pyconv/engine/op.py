@@ -126,6 +126,10 @@ class Op(tuple[Any, ...]):
         """Emit kernels that read the inputs (each an Array or None). Returns an Array for each result."""
         raise NotImplementedError
 
+    def fault_message(self) -> str:
+        """What to tell the user if one of its kernels faults, instead of the executor's own words."""
+        return ""
+
     def results(self, *inputs: Meta | None) -> tuple[Meta, ...]:
         metas = self.infer(*inputs)
         return (checked(metas),) if isinstance(metas, Meta) else tuple(map(checked, metas))

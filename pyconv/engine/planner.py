@@ -66,6 +66,10 @@ class Program:
         try:
             # One native call stores the new buffers, so Ctrl-C cannot lose them after weights were overwritten.
             finished.extend(map(launch, (inputs,), (scalars + self.constants,)))
+        except _pyconv.Fault as fault:
+            node = self.steps[fault.step].node
+            fault.args = (node and node.op.fault_message() or str(fault),)
+            raise
         finally:
             if finished:
                 outputs, self.seconds = finished[0] if timed else (finished[0], [])
