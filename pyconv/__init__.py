@@ -271,10 +271,12 @@ numel, is_floating_point = Tensor.numel, Tensor.is_floating_point
 
 # Imported on first use, which keeps `import pyconv` quick.
 _SUBMODULES = {"accelerator", "amp", "backends", "cuda", "distributed", "hub", "keras", "metrics"}
-_SUBMODULES |= {"multiprocessing", "nn", "onnx", "optim", "utils", "vision"}
+_SUBMODULES |= {"multiprocessing", "nn", "onnx", "optim", "serialization", "utils", "vision"}
 
 
 def __getattr__(name: str) -> Any:
     if name in _SUBMODULES:
         return importlib.import_module(f"pyconv.{name}")
+    if name in ("load", "save"):
+        return getattr(importlib.import_module("pyconv.serialization"), name)
     raise AttributeError(f"module 'pyconv' has no attribute {name!r}")

@@ -54,25 +54,25 @@ def _key(value: Any) -> Any:
     return value
 
 
-def _expect(value: Any, *types: type) -> Any:
+def expect(value: Any, *types: type) -> Any:
     if not isinstance(value, types):
         raise UnpicklingError(f"expected a {types[0].__name__}, found a {type(value).__name__}")
     return value
 
 
 def _keys(values: Any) -> Iterable[Any]:
-    return map(_key, _expect(values, list, tuple))
+    return map(_key, expect(values, list, tuple))
 
 
 def _bytes(value: Any = b"", encoding: str = "latin1") -> bytes | bytearray:
     """Old pickles hold bytes as Latin-1 text."""
     if encoding not in ("latin1", "latin-1"):
         raise UnpicklingError("bytes are stored in an encoding other than Latin-1")
-    return value.encode("latin1") if isinstance(value, str) else _expect(value, bytes, bytearray)
+    return value.encode("latin1") if isinstance(value, str) else expect(value, bytes, bytearray)
 
 
 def _ordered_dict(pairs: Any = ()) -> OrderedDict[Any, Any]:
-    checked = (_expect(pair, list, tuple) for pair in _expect(pairs, list, tuple))
+    checked = (expect(pair, list, tuple) for pair in expect(pairs, list, tuple))
     return OrderedDict((_key(key), value) for key, value in checked)
 
 
@@ -83,28 +83,28 @@ def _default_dict(factory: Any = None) -> defaultdict[Any, Any]:
 
 
 def _dtype(code: Any, align: Any = False, copy: Any = True) -> _Unfinished:
-    if not re.fullmatch(r"[biufcSU]\d{1,9}", _expect(code, str)):
+    if not re.fullmatch(r"[biufcSU]\d{1,9}", expect(code, str)):
         raise UnpicklingError(f"NumPy arrays of type {code[:20]!r} are not read")
-    return _Unfinished(lambda state: np.dtype(code).newbyteorder(_expect(state[1], str)))
+    return _Unfinished(lambda state: np.dtype(code).newbyteorder(expect(state[1], str)))
 
 
 def _array(data: Any, dtype: Any, shape: Any, order: Any = "C") -> np.ndarray:
-    dimensions = [_expect(size, int) for size in _expect(shape, tuple)]
-    return np.frombuffer(_bytes(data), _expect(dtype, np.dtype)).reshape(dimensions, order=order).copy("K")
+    dimensions = [expect(size, int) for size in expect(shape, tuple)]
+    return np.frombuffer(_bytes(data), expect(dtype, np.dtype)).reshape(dimensions, order=order).copy("K")
 
 
 def _empty_array(*ignored: Any) -> _Unfinished:
-    return _Unfinished(lambda state: _array(state[4], state[2], state[1], "F" if _expect(state[3], int) else "C"))
+    return _Unfinished(lambda state: _array(state[4], state[2], state[1], "F" if expect(state[3], int) else "C"))
 
 
 def _path(*parts: Any) -> pathlib.Path:
-    return pathlib.Path(*(_expect(part, str) for part in parts))
+    return pathlib.Path(*(expect(part, str) for part in parts))
 
 
 _NAMES: dict[str, Any] = {
     "builtins.bytes": Builder(lambda *args: bytes(_bytes(*args))),
     "builtins.bytearray": Builder(lambda *args: bytearray(_bytes(*args))),
-    "builtins.complex": Builder(lambda real, imag: complex(_expect(real, float), _expect(imag, float))),
+    "builtins.complex": Builder(lambda real, imag: complex(expect(real, float), expect(imag, float))),
     "builtins.set": Builder(lambda items=(): set(_keys(items))),
     "builtins.frozenset": Builder(lambda items=(): frozenset(_keys(items))),
     "builtins.list": list,
@@ -114,7 +114,7 @@ _NAMES: dict[str, Any] = {
     "builtins.float": float,
     "_codecs.encode": Builder(_bytes),
     "argparse.Namespace": Builder(lambda: argparse.Namespace()),
-    "collections.Counter": Builder(lambda counts: Counter(_expect(counts, dict))),
+    "collections.Counter": Builder(lambda counts: Counter(expect(counts, dict))),
     "collections.OrderedDict": Builder(_ordered_dict),
     "collections.defaultdict": Builder(_default_dict),
     "pathlib.PosixPath": Builder(_path),
@@ -169,7 +169,7 @@ class Unpickler:
     def restore(self, target: Any, state: Any) -> None:
         """Give an instance its state."""
         if type(target) is argparse.Namespace:
-            vars(target).update(_expect(state, dict))
+            vars(target).update(expect(state, dict))
         elif type(target) is not OrderedDict:  # whose attributes are only PyTorch's notes on its own versions
             raise UnpicklingError(f"it sets attributes on a {type(target).__name__}")
 
@@ -226,23 +226,23 @@ class Unpickler:
                 self._stack.append(_collection(name, items))
             case "APPEND" | "APPENDS":
                 items = self._pop(1) if name == "APPEND" else self._pop_to_mark()
-                _expect(self._stack[-1], list).extend(items)
+                expect(self._stack[-1], list).extend(items)
             case "SETITEM" | "SETITEMS":
                 items = self._pop(2) if name == "SETITEM" else self._pop_to_mark()
-                target = _expect(self._stack[-1], dict)
+                target = expect(self._stack[-1], dict)
                 for key, value in _collection("DICT", items).items():
                     target[key] = value
             case "ADDITEMS":
                 items = self._pop_to_mark()
-                _expect(self._stack[-1], set).update(_keys(items))
+                expect(self._stack[-1], set).update(_keys(items))
             case "GLOBAL" | "STACK_GLOBAL":
                 module, member = self._pop(2) if argument is None else argument.split(" ")
                 self._charge((module, member), position)
-                stack.append(self.find(_expect(module, str), _expect(member, str)))
+                stack.append(self.find(expect(module, str), expect(member, str)))
             case "REDUCE" | "NEWOBJ":
                 kind, args = self._pop(2)
                 self._charge(args, position)
-                stack.append(self.new(kind, _expect(args, tuple), blank=name == "NEWOBJ"))
+                stack.append(self.new(kind, expect(args, tuple), blank=name == "NEWOBJ"))
             case "BUILD":
                 self._charge(stack[-1], position)
                 self._build(stack.pop())
@@ -263,7 +263,7 @@ class Unpickler:
     def _build(self, state: Any) -> None:
         target = self._stack[-1]
         if type(target) is _Unfinished:
-            self._stack[-1] = target.finish(_expect(state, tuple))
+            self._stack[-1] = target.finish(expect(state, tuple))
             while target.places:
                 self._memo[target.places.pop()] = self._stack[-1]
         else:
