@@ -16,7 +16,7 @@ struct Statistics {
   const T *old_mean, *old_var;
   T *mean, *invstd, *new_mean, *new_var;
   const double *eps, *momentum;
-  int64_t pixels;
+  int64_t pixels, degrees;  // of freedom, in the running variance
 
   // `squares` is the sum of the channel's squared distances from its mean.
   PYCONV_SHARED void store(int64_t c, double channel_mean, double squares) const {
@@ -24,19 +24,20 @@ struct Statistics {
     mean[c] = static_cast<T>(channel_mean);
     invstd[c] = static_cast<T>(spread == 0 ? 0 : 1 / ::sqrt(spread));
     if (new_mean) new_mean[c] = static_cast<T>(keep * old_mean[c] + *momentum * channel_mean);
-    if (new_var) new_var[c] = static_cast<T>(keep * old_var[c] + *momentum * squares / (pixels - 1));
+    if (new_var) new_var[c] = static_cast<T>(keep * old_var[c] + *momentum * squares / degrees);
   }
 };
 
 struct BatchNormStatsCall {
   Operand x, old_mean, old_var, mean, invstd, new_mean, new_var;
-  int64_t channels, pixels;
+  int64_t channels, pixels, degrees;
   int eps, momentum;  // in Frame::scalars
 
   explicit BatchNormStatsCall(const Call& call)
       : x(dense_tensor(call, "x", 4)),
         channels(x.shape[3]),
         pixels(x.size() / channels),
+        degrees(call.has("biased") && call.integer("biased") ? pixels : pixels - 1),
         eps(call.scalar("eps")),
         momentum(call.scalar("momentum")) {
     mean = sized_tensor(call, "mean", x.dtype, channels);
@@ -49,9 +50,16 @@ struct BatchNormStatsCall {
 
   template <class T>
   Statistics<T> statistics(const Frame& frame) const {
-    return {frame.data<T>(old_mean), frame.data<T>(old_var),   frame.data<T>(mean),
-            frame.data<T>(invstd),   frame.data<T>(new_mean),  frame.data<T>(new_var),
-            frame.scalars + eps,     frame.scalars + momentum, pixels};
+    return {frame.data<T>(old_mean),
+            frame.data<T>(old_var),
+            frame.data<T>(mean),
+            frame.data<T>(invstd),
+            frame.data<T>(new_mean),
+            frame.data<T>(new_var),
+            frame.scalars + eps,
+            frame.scalars + momentum,
+            pixels,
+            degrees};
   }
 };
 

@@ -58,9 +58,11 @@ class BatchStatistics(Op):
     Its scalars are eps and momentum. It has no gradient: that of `BatchNorm` accounts for it.
     """
 
+    biased: bool = False  # the running variance lacks Bessel's correction
+
     def infer(self, x: Meta, running_mean: Meta | None, running_var: Meta | None) -> Sequence[Meta]:
         _check(x, running_mean=running_mean, running_var=running_var)
-        if x.shape[0] * math.prod(x.shape[2:]) == 1:
+        if x.shape[0] * math.prod(x.shape[2:]) == 1 and not self.biased:
             raise ValueError(
                 f"Expected more than 1 value per channel when training, got input size {list(x.shape)}; "
                 "use a larger batch (drop_last=True drops a last batch of one) or call eval()"
@@ -76,7 +78,8 @@ class BatchStatistics(Op):
         results = b.empty(shape, kind), b.empty(shape, kind), *(b.empty(shape, kind, reuses=[each]) for each in old)
         reads = {"x": _as_map(b, x, kind)} | dict(zip(("old_mean", "old_var"), old, strict=False))
         writes = dict(zip(("mean", "invstd", "new_mean", "new_var"), results, strict=False))
-        b.emit("batch_norm_stats", reads, writes, {}, dict(zip(("eps", "momentum"), b.scalars, strict=True)))
+        scalars = dict(zip(("eps", "momentum"), b.scalars, strict=True))
+        b.emit("batch_norm_stats", reads, writes, {"biased": int(self.biased)}, scalars)
         return results
 
 
@@ -155,7 +158,7 @@ class BatchNormGrad(_Normalisation):
         return dx, dweight, dbias, dresidual
 
 
-_STATISTICS, _TRAINING, _EVALUATION = BatchStatistics(), BatchNorm(True), BatchNorm(False)
+_TRAINING, _EVALUATION = BatchNorm(True), BatchNorm(False)
 
 
 def batch_norm(
@@ -167,15 +170,21 @@ def batch_norm(
     training: bool = False,
     momentum: float = 0.1,
     eps: float = 1e-5,
+    *,
+    biased: bool = False,
 ) -> Tensor:
-    """Normalise each channel of (N,C,...) by the running statistics or, in `training`, by the batch's own."""
+    """Normalise each channel of (N,C,...) by the running statistics or, in `training`, by the batch's own.
+
+    Training updates the running statistics. With `biased` it does so as Keras does: the variance has no Bessel's
+    correction, so one value a channel is enough.
+    """
     place = meta_of("batch_norm", input).device
     if not eps >= 0:
         raise ValueError(f"batch_norm: eps must not be negative, got {eps}")
     if running_mean is None or running_var is None:
         if not training or running_mean is not running_var:
             raise ValueError("batch_norm: running_mean and running_var must both be given, or in training neither")
-        mean, invstd = record(_STATISTICS, (value_of(input), None, None), (eps, 0.0), place)
+        mean, invstd = record(BatchStatistics(biased), (value_of(input), None, None), (eps, 0.0), place)
         return apply(_TRAINING, (input, wrap(mean), wrap(invstd), weight, bias, None))
     if running_mean._requires_grad or running_var._requires_grad:
         raise RuntimeError("batch_norm is not differentiable with respect to its running statistics; detach() them")
@@ -183,7 +192,7 @@ def batch_norm(
         inverse = apply(InverseDeviation(float(eps)), (running_var,))
         return apply(_EVALUATION, (input, running_mean, inverse, weight, bias, None))
     inputs = value_of(input), value_of(running_mean), value_of(running_var)
-    mean, invstd, new_mean, new_var = record(_STATISTICS, inputs, (eps, float(momentum)), place)
+    mean, invstd, new_mean, new_var = record(BatchStatistics(biased), inputs, (eps, float(momentum)), place)
     result = apply(_TRAINING, (input, wrap(mean), wrap(invstd), weight, bias, None))
     store_value(running_mean, new_mean)
     store_value(running_var, new_var)
