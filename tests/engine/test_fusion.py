@@ -1,0 +1,83 @@
+"""Fused plans give what unfused calls give, and the fusions that speed depends on do happen."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+import pyconv
+from pyconv.engine import configured, recorder
+from pyconv.nn import functional as F
+
+ACTIVATIONS = [F.relu, F.relu6, F.silu, F.tanh, lambda x: F.leaky_relu(x, 0.2), lambda x: x]
+POOLS = [lambda x: F.max_pool2d(x, 2), lambda x: F.avg_pool2d(x, 2), lambda x: F.max_pool2d(x, 3, 2), lambda x: x]
+
+
+def block(device, activation, pool, norm, residual, *, train=True, hold=False):
+    """conv [+ norm] [+ residual] + activation + pool, twice over one input. Returns results, gradients and kernels."""
+    rng = np.random.default_rng(0)
+    shapes = (3, 5, 7, 9), (5, 5, 3, 3), (5,), (5,), (5,)
+    leaves = [pyconv.tensor(rng.normal(size=s), pyconv.float32, device, requires_grad=train) for s in shapes]
+    x, w, bias, gain, shift = leaves
+    mean, var = pyconv.full((5,), 0.3, device=device), pyconv.full((5,), 2.0, device=device)
+    pyconv.engine.flush()
+    y = F.conv2d(x, w / 4, bias, padding=1)
+    if norm != "none":
+        y = F.batch_norm(y, mean, var, gain, shift, training=norm == "batch")
+    y = activation(y + x if residual else y)
+    held = [y] if hold else []
+    y = pool(y)
+    if train:
+        (y * y).sum().backward()
+    pyconv.engine.flush()
+    kernels = [step.kernel for step in recorder.cache.last.steps]
+    results = [y, mean, var, *held, *(leaf.grad for leaf in leaves if leaf.grad is not None)]
+    return [np.array(each.tolist()) for each in results], kernels
+
+
+COMBINATIONS = list(itertools.product(ACTIVATIONS, POOLS, ["none", "batch", "running"], [False, True]))
+
+
+@pytest.mark.parametrize("index", range(0, len(COMBINATIONS), 5))
+@pytest.mark.parametrize("options", [{}, {"train": False}, {"hold": True}])
+def test_fused_equals_unfused(device, index, options):
+    with configured(tf32=False):
+        fused, _ = block(device, *COMBINATIONS[index], **options)
+        with configured(eager=True):
+            unfused, _ = block(device, *COMBINATIONS[index], **options)
+    scale = max(np.abs(each).max() for each in unfused)  # a bias before batch norm has a gradient of rounding alone
+    for ours, theirs in zip(fused, unfused, strict=True):
+        assert np.linalg.norm(ours - theirs) <= 1e-5 * max(np.linalg.norm(theirs), scale)
+
+
+def test_relu_and_pool_vanish_into_the_convolution():
+    _, kernels = block("cpu", F.relu, POOLS[0], "none", False)
+    assert not [name for name in kernels if name.startswith("pool")]
+
+
+def test_fixed_batch_norm_folds_into_the_convolution():
+    _, kernels = block("cpu", F.relu, POOLS[0], "running", True, train=False)
+    assert not [name for name in kernels if name.startswith(("pool", "batch_norm"))]
+
+
+def test_a_chain_of_arithmetic_is_one_kernel():
+    x = pyconv.rand(100)
+    x.tolist()
+    recorder.cache.last = None
+    y = pyconv.where(x > 0.5, x.exp() * 2, x - 1).sigmoid()
+    y.tolist()
+    assert [step.kernel for step in recorder.cache.last.steps] == ["map"]
+
+
+def test_fusion_keeps_the_rounding_of_narrow_types(device):
+    x = pyconv.tensor([200, 100], dtype=pyconv.uint8, device=device)
+    assert ((x + x) // 2).tolist() == [72, 100]
+    assert (pyconv.tensor([1.0001], device=device).half().float() * 1).tolist() == [1]
+    assert (pyconv.tensor([2.7], device=device).long() * 1.0).tolist() == [2]
+    assert (pyconv.tensor([2.7], device=device).bool() * 1.0).tolist() == [1]
+
+
+def test_nan_survives_fused_relu_and_pool(device):
+    x = pyconv.tensor([[[[1.0, -1, -1, -1], [float("nan"), 2, -1, -1]]]], device=device)
+    y = F.max_pool2d(F.relu(F.conv2d(x, pyconv.ones(1, 1, 1, 1, device=device))), 2)
+    np.testing.assert_array_equal(y.flatten().tolist(), [np.nan, 0])
