@@ -56,6 +56,8 @@ PYCONV_SHARED inline RandomBlock philox(RandomStream stream, uint64_t block) {
   return bits;
 }
 
+constexpr double kFullTurn = 6.283185307179586;  // for Box and Muller's normal numbers
+
 // Uniform on [0, 1).
 PYCONV_SHARED inline float uniform_float(uint32_t bits) { return static_cast<float>(bits >> 8) * 0x1p-24f; }
 PYCONV_SHARED inline double uniform_double(uint32_t high, uint32_t low) {

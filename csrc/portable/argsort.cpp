@@ -66,7 +66,12 @@ void sort_pieces(const Frame& frame, const Operand& x, bool descending, Pieces p
     const int64_t row = item / pieces.count(), piece = item % pieces.count(), room = pieces.room();
     const int64_t first = piece * pieces.width, count = at_most(pieces.width, pieces.length - first);
     Entry* sorted = entries + pieces.start(row, piece);
+    const float* floats = dtype == DType::Float32 ? static_cast<const float*>(values) + row * pieces.length : nullptr;
     for (int64_t i = 0; i < count; ++i) {
+      if (floats && i >= room) {
+        const float last = floats[sorted[room - 1].position()], sign = descending ? -1 : 1;
+        while (i < count - 1 && sign * floats[first + i] >= sign * last) ++i;
+      }
       const Entry entry = Entry::load(values, dtype, row * pieces.length + first + i, first + i, descending);
       if (i >= room && sorted[room - 1] < entry) continue;
       int64_t at = at_most(i, room - 1);
@@ -99,10 +104,10 @@ void merge_pieces(const Frame& frame, int64_t rows, Pieces pieces, const Entry* 
     Entry* out = to + merged.start(row, piece);
     int64_t r = begin - l;
     while (l + r < end && l < left_size && r < right_size) {
-      const bool from_left = left[l] < right[r];
-      out[l + r] = left[from_left ? l : left_size + r];
+      const int64_t from_left = left[l] < right[r];  // in arithmetic, since no branch predictor can guess it
+      out[l + r] = left[left_size + r + ((l - left_size - r) & -from_left)];
       l += from_left;
-      r += !from_left;
+      r += 1 - from_left;
     }
     for (; l + r < end && l < left_size; ++l) out[l + r] = left[l];
     for (; l + r < end; ++r) out[l + r] = right[r];

@@ -13,13 +13,20 @@ namespace {
 constexpr int kMaxIndices = 6;
 enum Walked { kPlain, kPicked, kFirstIndex, kWalked = kFirstIndex + kMaxIndices };
 
+// One dimension of the walk, and how much of it one for_each call takes.
+struct IndexSpan {
+  int64_t length = 1, run = 1;
+  int64_t strides[kWalked] = {};
+
+  PYCONV_SHARED int64_t runs() const { return count_runs(length, run); }
+};
+
 struct IndexWalk {
-  Strided<kWalked> apart, in_order;  // without the innermost dimension
-  int64_t length = 1, run = 1;       // of the innermost dimension, and of one call's part of it
-  int64_t inner[kWalked] = {};
+  Strided<kWalked> apart, in_order;  // the dimensions outside the two spans
+  IndexSpan rows, columns;
   int indices = 0;
   int64_t extent[kMaxIndices] = {}, step[kMaxIndices] = {};  // of the dimension that each index picks from
-  bool whole_rows = true;                                    // no index changes along the innermost dimension
+  int changing = 0, last_changing = 0;                       // how many indices change along a row, and the last one
   bool wraps = false, faults = true;
 };
 
@@ -74,12 +81,20 @@ struct IndexCall {
       last = collides && axes[d] < 0 ? &walk.in_order : &walk.apart;
       last->append(plain.shape[d], steps);
     }
-    if (!last) return;
-    const int innermost = --last->rank;
-    walk.length = last->shape[innermost];
-    walk.run = last == &walk.in_order ? walk.length : at_most(walk.length, kRunLength);
-    std::copy_n(last->strides[innermost], int(kWalked), walk.inner);
-    walk.whole_rows = std::all_of(walk.inner + kFirstIndex, walk.inner + kWalked, [](int64_t step) { return !step; });
+    if (last) walk.columns = take_innermost(*last, kRunLength);
+    walk.rows =
+        take_innermost(walk.in_order.rank ? walk.in_order : walk.apart, count_runs(kRunLength, walk.columns.run));
+    for (int k = 0; k < walk.indices; ++k) {
+      if (walk.columns.strides[kFirstIndex + k]) ++walk.changing, walk.last_changing = k;
+    }
+  }
+
+  IndexSpan take_innermost(Strided<kWalked>& dimensions, int64_t run) const {
+    if (!dimensions.rank) return {};
+    const int64_t length = dimensions.shape[--dimensions.rank];
+    IndexSpan span{length, &dimensions == &walk.in_order ? length : at_most(length, run)};
+    std::copy_n(dimensions.strides[dimensions.rank], int(kWalked), span.strides);
+    return span;
   }
 };
 
@@ -93,33 +108,37 @@ struct IndexBody {
   const int64_t* index[kMaxIndices];
 
   PYCONV_SHARED void operator()(int64_t item) const {
-    const int64_t runs = count_runs(walk.length, walk.run), begin = item % runs * walk.run;
-    const int64_t count = at_most(walk.run, walk.length - begin), turns = walk.in_order.size();
-    const auto start = walk.apart.offsets(item / runs);
-    for (int64_t turn = 0; turn < turns; ++turn) {
+    const IndexSpan &rows = walk.rows, &columns = walk.columns;
+    const int64_t left = item % columns.runs() * columns.run, top = item / columns.runs() % rows.runs() * rows.run;
+    const int64_t width = at_most(columns.run, columns.length - left), bottom = at_most(top + rows.run, rows.length);
+    const auto start = walk.apart.offsets(item / columns.runs() / rows.runs());
+    for (int64_t turn = 0, turns = walk.in_order.size(); turn < turns; ++turn) {
       auto at = walk.in_order.offsets(turn);
-      for (int t = 0; t < kWalked; ++t) at.of[t] += start[t] + begin * walk.inner[t];
-      if (walk.whole_rows) {
-        move_row(at, count);
-      } else if (walk.indices == 1) {
-        move_elements(at, count, 1);
-      } else {
-        move_elements(at, count, walk.indices);
+      for (int t = 0; t < kWalked; ++t) at.of[t] += start[t] + top * rows.strides[t] + left * columns.strides[t];
+      for (int64_t row = top; row < bottom; ++row) {
+        move_row(at, width);
+        for (int t = 0; t < kWalked; ++t) at.of[t] += rows.strides[t];
       }
     }
   }
 
-  // The offset that the indices of the i-th element from `at` pick, or -1 for a bad index.
-  PYCONV_SHARED PYCONV_INLINE int64_t pick(const Offsets<kWalked>& at, int64_t i, int indices) const {
-    int64_t offset = at[kPicked] + i * walk.inner[kPicked];
-    for (int k = 0; k < indices; ++k) {
-      const int64_t given = index[k][at[kFirstIndex + k] + i * walk.inner[kFirstIndex + k]];
-      const int64_t position = given < 0 && walk.wraps ? given + walk.extent[k] : given;
-      if (uint64_t(position) >= uint64_t(walk.extent[k])) {
-        if (walk.faults) raise_fault(frame, given, walk.extent[k]);
-        return -1;
-      }
-      offset += position * walk.step[k];
+  // The position that an index names, or -1 for a bad one.
+  PYCONV_SHARED PYCONV_INLINE int64_t position(int64_t given, int64_t extent) const {
+    if (__builtin_expect(uint64_t(given) < uint64_t(extent), 1)) return given;
+    if (walk.wraps && given < 0 && given >= -extent) return given + extent;
+    if (walk.faults) raise_fault(frame, given, extent);
+    return -1;
+  }
+
+  // Where in the picked tensor a column lies by all indices but `except`; negative for a bad index.
+  PYCONV_SHARED PYCONV_INLINE int64_t locate(const Offsets<kWalked>& at, int64_t column, int except = -1) const {
+    int64_t offset = at[kPicked] + column * walk.columns.strides[kPicked];
+    for (int k = 0; k < walk.indices; ++k) {
+      if (k == except) continue;
+      const int64_t given = index[k][at[kFirstIndex + k] + column * walk.columns.strides[kFirstIndex + k]];
+      const int64_t found = position(given, walk.extent[k]);
+      if (found < 0) return -1;
+      offset += found * walk.step[k];
     }
     return offset;
   }
@@ -130,23 +149,32 @@ struct IndexBody {
     if (kTransfer == Transfer::kAdd) picked_element += plain_element;
   }
 
-  PYCONV_SHARED PYCONV_INLINE void move_elements(const Offsets<kWalked>& at, int64_t count, int indices) const {
-    for (int64_t i = 0; i < count; ++i) {
-      const int64_t offset = pick(at, i, indices);
-      if (offset >= 0) move(plain[at[kPlain] + i * walk.inner[kPlain]], picked[offset]);
+  PYCONV_SHARED PYCONV_INLINE void move_row(const Offsets<kWalked>& at, int64_t width) const {
+    const int64_t plain_step = walk.columns.strides[kPlain], picked_step = walk.columns.strides[kPicked];
+    T* plain_row = plain + at[kPlain];
+    if (walk.changing > 1) {
+      for (int64_t i = 0; i < width; ++i) {
+        const int64_t offset = locate(at, i);
+        if (offset >= 0) move(plain_row[i * plain_step], picked[offset]);
+      }
+      return;
     }
-  }
-
-  PYCONV_SHARED void move_row(const Offsets<kWalked>& at, int64_t count) const {
-    const int64_t offset = pick(at, 0, walk.indices), plain_step = walk.inner[kPlain],
-                  picked_step = walk.inner[kPicked];
+    const int k = walk.changing ? walk.last_changing : -1;
+    const int64_t offset = locate(at, 0, k);
     if (offset < 0) return;
-    T *plain_row = plain + at[kPlain], *picked_row = picked + offset;
-    if (kTransfer != Transfer::kAdd && count > 8 && plain_step == 1 && picked_step == 1) {
+    T* picked_row = picked + offset;
+    if (walk.changing) {
+      const int64_t* given = index[k] + at[kFirstIndex + k];
+      const int64_t given_step = walk.columns.strides[kFirstIndex + k], extent = walk.extent[k], step = walk.step[k];
+      for (int64_t i = 0; i < width; ++i) {
+        const int64_t found = position(given[i * given_step], extent);
+        if (found >= 0) move(plain_row[i * plain_step], picked_row[i * picked_step + found * step]);
+      }
+    } else if (kTransfer != Transfer::kAdd && width > 8 && plain_step == 1 && picked_step == 1) {
       const bool gathers = kTransfer == Transfer::kGather;
-      memcpy(gathers ? plain_row : picked_row, gathers ? picked_row : plain_row, count * sizeof(T));
+      memcpy(gathers ? plain_row : picked_row, gathers ? picked_row : plain_row, width * sizeof(T));
     } else {
-      for (int64_t i = 0; i < count; ++i) move(plain_row[i * plain_step], picked_row[i * picked_step]);
+      for (int64_t i = 0; i < width; ++i) move(plain_row[i * plain_step], picked_row[i * picked_step]);
     }
   }
 };
@@ -157,7 +185,8 @@ Launch prepare_transfer(const IndexCall& call) {
     const IndexWalk& walk = call.walk;
     IndexBody<T, kTransfer> body{walk, frame, frame.data<T>(call.plain), frame.data<T>(call.picked), {}};
     for (int k = 0; k < walk.indices; ++k) body.index[k] = frame.data<int64_t>(call.index[k]);
-    for_each(frame, walk.apart.size() * count_runs(walk.length, walk.run), body, walk.run * walk.in_order.size());
+    for_each(frame, walk.apart.size() * walk.rows.runs() * walk.columns.runs(), body,
+             walk.in_order.size() * walk.rows.run * walk.columns.run);
   };
 }
 

@@ -20,7 +20,7 @@ Launch prepare_arange(Call& call) {
 // Box and Muller's transform, of two uniform numbers into two normal ones.
 template <class T>
 PYCONV_SHARED void make_normal(T& first, T& second) {
-  const T radius = std::sqrt(-2 * std::log(1 - first)), angle = T(6.283185307179586) * second;
+  const T radius = std::sqrt(-2 * std::log(1 - first)), angle = T(kFullTurn) * second;
   first = radius * std::cos(angle);
   second = radius * std::sin(angle);
 }

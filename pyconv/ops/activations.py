@@ -25,10 +25,6 @@ def _deliver(input: Tensor, result: Tensor, inplace: bool) -> Tensor:
     return assign(input, result) if inplace else result
 
 
-def _between(x: Tensor, low: float, high: float, value: Tensor) -> Tensor:
-    return where(x <= low, 0.0, where(x >= high, 0.0, value))
-
-
 def relu(input: Tensor, inplace: bool = False) -> Tensor:
     """`max(input, 0)`."""
     result = apply(RELU, (input,))
@@ -72,8 +68,7 @@ def hardtanh(input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace
     """`input` brought into [min_val, max_val]."""
     if min_val > max_val:
         raise ValueError(f"hardtanh: min_val {min_val} is greater than max_val {max_val}")
-    result = curve(lambda x: x.clamp(min_val, max_val), lambda g, x: _between(x, min_val, max_val, g), input)
-    return _deliver(input, result, inplace)
+    return _deliver(input, input.clamp(min_val, max_val), inplace)
 
 
 def _exponential_linear(input: Tensor, depth: float, slope: float, rate: float, inplace: bool) -> Tensor:
@@ -115,7 +110,7 @@ def _hard_gate(x: Tensor) -> Tensor:
 
 def hardsigmoid(input: Tensor, inplace: bool = False) -> Tensor:
     """`relu6(input + 3) / 6`."""
-    return _deliver(input, curve(_hard_gate, lambda g, x: _between(x, -3, 3, g / 6), input), inplace)
+    return _deliver(input, curve(_hard_gate, lambda g, x: where(x.abs() >= 3, 0.0, g / 6), input), inplace)
 
 
 def _hardswish_gradient(grad: Tensor, x: Tensor) -> Tensor:
@@ -166,7 +161,8 @@ def hardshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
 
 def softshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
     """`input` moved towards zero by up to `lambd`."""
-    return input - input.clamp(-lambd, lambd)
+    outside = hardshrink(input, lambd)
+    return outside - outside.detach().sign() * lambd
 
 
 def threshold(input: Tensor, threshold: float, value: float, inplace: bool = False) -> Tensor:

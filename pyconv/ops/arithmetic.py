@@ -132,11 +132,9 @@ def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Operand =
 def lerp(input: Tensor, end: Tensor, weight: Operand) -> Tensor:
     """`input + weight * (end - input)`, exact at both ends."""
     gap = end - input
-    near = weight < 0.5
-    if not isinstance(near, TensorBase):
-        # One plan for every weight: a moving average's changes from step to step.
-        near = input.new_full((), weight) < 0.5
-    return where(near, input + gap * weight, end - gap * (1 - weight))
+    if isinstance(weight, TensorBase):
+        return where(weight < 0.5, input + gap * weight, end - gap * (1 - weight))
+    return input + gap * weight if weight < 0.5 else end + gap * (weight - 1)
 
 
 @flexible
@@ -179,8 +177,8 @@ def _clamped(x: Tensor, low: Any, high: Any) -> Tensor:
 
 
 def _clamp_gradient(grad: Tensor, x: Tensor, low: Any, high: Any) -> Tensor:
-    grad = grad if low is None else where(x >= low, grad, 0.0)
-    return grad if high is None else where(x <= high, grad, 0.0)
+    grad = grad if low is None else elementwise("gate", grad, x - low)
+    return grad if high is None else elementwise("gate", grad, high - x)
 
 
 @flexible
@@ -188,11 +186,9 @@ def clamp(input: Tensor, min: Operand | None = None, max: Operand | None = None)
     """Each element brought into [min, max]."""
     if min is None and max is None:
         raise RuntimeError("clamp: at least one of min and max must be given")
-    if not isinstance(min, TensorBase) and not isinstance(max, TensorBase):
-        return curve(_clamped, _clamp_gradient, input, min, max)
-    # Not maximum and minimum, which would share the gradient at a tie.
-    raised = input if min is None else where((input < min) | (min != min), min, input)
-    return raised if max is None else where((raised > max) | (max != max), max, raised)
+    if isinstance(min, TensorBase) or isinstance(max, TensorBase):
+        return _clamped(input, min, max)
+    return curve(_clamped, _clamp_gradient, input, min, max)
 
 
 def clamp_min(input: Tensor, min: Operand) -> Tensor:

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from pyconv import dtypes
+from pyconv.devices import CPU
+from pyconv.engine import recorder
 from pyconv.ops import convert, views
 from pyconv.ops.arithmetic import as_element, masked_fill
 from pyconv.ops.base import TensorBase, apply, tracks
@@ -124,8 +126,30 @@ def getitem(self: Tensor, key: Any) -> Tensor:
     return apply(Gather(picks), (x, *indices))
 
 
+def _written_on_host(x: Tensor, key: Any, number: float) -> bool:
+    """Write at once where no training step is being recorded: loops that fill labels or masks then plan nothing."""
+    trace = recorder.traces.get(CPU)
+    if (
+        x.device is not CPU
+        or x.dtype is dtypes.bfloat16
+        or tracks(x)
+        or (trace and (trace.training or trace.capturing))
+    ):
+        return False
+    parts = key if type(key) is tuple else (key,)
+    if not all(type(part) is int or (type(part) is slice and part.step is None) for part in parts):
+        return False
+    window = convert.numpy(x)
+    if not window.flags.writeable or not np.may_share_memory(window, x._cell.host):
+        return False
+    window[key] = number
+    return True
+
+
 def setitem(self: Tensor, key: Any, value: Any) -> None:
     """`self[key] = value`."""
+    if type(value) in (int, float, bool) and _written_on_host(self, key, as_element("assignment", value, self.dtype)):
+        return
     selection = _select(self, key)
     x = selection.view
     if isinstance(value, (int, float, np.generic)):

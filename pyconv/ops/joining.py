@@ -17,7 +17,9 @@ from pyconv.ops.base import Node, TensorBase, apply, as_shape, dimension, tracks
 from pyconv.ops.creation import positions
 from pyconv.ops.forms import flexible
 from pyconv.ops.picking import reordered
+from pyconv.ops.resample import resample
 from pyconv.ops.shapes import atleast_1d, atleast_2d
+from pyconv.ops.taps import Filter, unchanged
 from pyconv.ops.views import Expand, Reshape, select, slice_of
 
 if TYPE_CHECKING:
@@ -164,6 +166,9 @@ def flip(input: Tensor, *which: Any, dims: int | Sequence[int] | None = None) ->
     chosen = [dimension(dim, input.ndim) for dim in as_shape(which if dims is None else (dims,))]
     if len(set(chosen)) < len(chosen):
         raise RuntimeError(f"flip: a dimension appears twice in {chosen}")
+    if input.dtype is dtypes.float32 and input.numel() and 0 <= input.ndim - 2 <= min(chosen, default=-1):
+        planes = enumerate(input.shape[-2:], input.ndim - 2)
+        return resample(input, [Filter("flip", n, n) if dim in chosen else unchanged(n) for dim, n in planes])
     x = input
     for dim in chosen if input.ndim else ():
         x = reordered(x, dim, x.shape[dim] - 1 - positions(x.shape[dim], x.device))

@@ -90,14 +90,6 @@ class Reduce(Op):
         return b.reshape(y, result.shape)
 
 
-def around(b: Builder, x: Array, dim: int, dtype: dtypes.dtype) -> Array:
-    """`x` as the dense (outer, length, inner) array that its own order gives, with `dim` in the middle."""
-    order = x.order
-    sizes, place = [x.shape[each] for each in order], order.index(dim)
-    shape = math.prod(sizes[:place]), sizes[place], math.prod(sizes[place + 1 :])
-    return b.dense(x, order, dtype).strided(shape, layout.dense_strides(shape))
-
-
 class Scan(Op):
     """Running sums or products."""
 
@@ -125,7 +117,9 @@ class Scan(Op):
     def lower(self, b: Builder, x: Array) -> Array:
         if not x.shape:
             return x
-        source = around(b, x, self.dim, dtypes.arithmetic(x.dtype))
+        sizes, place = x.permute(x.order).shape, x.order.index(self.dim)
+        shape = math.prod(sizes[:place]), sizes[place], math.prod(sizes[place + 1 :])
+        source = b.dense(x, x.order, dtypes.arithmetic(x.dtype)).strided(shape, layout.dense_strides(shape))
         y = b.empty(source.shape, source.dtype)
         b.emit("scan", {"x": source}, {"y": y}, {"op": self.function})
         return y.strided(x.shape, layout.dense_strides(x.shape, x.order))

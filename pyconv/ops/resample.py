@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -15,39 +16,38 @@ from pyconv.engine.op import Meta, Op
 from pyconv.ops import convert, taps
 from pyconv.ops.base import Node, apply, as_shape
 from pyconv.ops.picking import Gather, Picks
-from pyconv.ops.reduce import around
 from pyconv.ops.taps import Filter
 
 if TYPE_CHECKING:
     from pyconv._tensor import Tensor
 
+_TABLE_NAMES = "row_sources", "row_weights", "column_sources", "column_weights"
+
 
 class Resample(Op):
-    """A filter, or its transpose, along each of the last dimensions. Each one's two tables follow the input."""
+    """A filter, or its transpose, along each of the last two dimensions. Each one's two tables follow the input."""
 
     filters: tuple[Filter, ...]
     transposed: bool
 
     def infer(self, x: Meta, *tables: Meta) -> Meta:
-        return x.like(x.shape[: -len(self.filters)] + tuple(table.shape[0] for table in tables[::2]))
+        return x.like(x.shape[:-2] + tuple(table.shape[0] for table in tables[::2]))
 
     def gradient(self, call: Node, grad: Tensor) -> Sequence[Tensor]:
         return (resample(grad, self.filters, not self.transposed),)
 
     def lower(self, b: Builder, x: Array, *tables: Array) -> Array:
-        dims = tuple(range(len(x.shape) - len(self.filters), len(x.shape)))
-        if self.filters[0].mode in taps.COPYING_MODES and not self.transposed:
-            grids = [b.reshape(table, (table.size, *[1] * (dims[-1] - dim))) for dim, table in zip(dims, tables[::2])]
-            return Gather(Picks(dims, dims[0], trusted=True)).lower(b, x, *grids)
-        # The innermost dimension is the slowest to filter, so it goes where the map is smallest.
-        passes = list(zip(dims, tables[::2], tables[1::2], strict=True))
-        for dim, sources, weights in passes[:: -1 if math.prod(b.result().shape) > x.size else 1]:
-            source = around(b, x, dim, weights.dtype)
-            y = b.empty((source.shape[0], sources.shape[0], source.shape[2]), source.dtype)
-            b.emit("resample", {"x": source, "sources": sources, "weights": weights}, {"y": y})
-            shape = (*x.shape[:dim], sources.shape[0], *x.shape[dim + 1 :])
-            x = y.strided(shape, layout.dense_strides(shape, x.order))
-        return x
+        rank, shape = len(x.shape), b.result().shape
+        if not x.dtype.is_floating_point:  # the filters then only copy
+            rows, columns = tables[0], b.reshape(tables[2], shape[-1:])
+            return Gather(Picks((rank - 2, rank - 1), rank - 2, trusted=True)).lower(b, x, rows, columns)
+        order = x.order if (rank - 2, rank - 1) in itertools.pairwise(x.order) else tuple(range(rank))
+        place = order.index(rank - 2)
+        outer, inner = (math.prod(shape[dim] for dim in dims) for dims in (order[:place], order[place + 2 :]))
+        image = b.reshape(b.dense(x, order, tables[1].dtype).permute(order), (outer, *x.shape[-2:], inner))
+        y = b.empty((outer, *shape[-2:], inner), image.dtype)
+        b.emit("resample", {"x": image, **dict(zip(_TABLE_NAMES, tables, strict=True))}, {"y": y})
+        return y.strided(shape, layout.dense_strides(shape, order))
 
 
 @functools.lru_cache(maxsize=256)
@@ -57,6 +57,13 @@ def _tables(rule: Filter, transposed: bool, dtype: dtypes.dtype, place: device) 
 
 
 def resample(x: Tensor, filters: Sequence[Filter], transposed: bool = False) -> Tensor:
+    """`x` with a filter applied along each of its last dimensions."""
+    if len(filters) == 1:
+        return resample(x.unsqueeze(-2), (taps.unchanged(1), *filters)).squeeze(-2).clone()
+    if len(filters) > 2:
+        planes = resample(x, filters[-2:]).flatten(-2)
+        planes = resample(planes, (*filters[:-2], taps.unchanged(planes.shape[-1])))
+        return planes.unflatten(-1, [rule.outputs for rule in filters[-2:]]).clone()
     kind = dtypes.float64 if x.dtype is dtypes.float64 else dtypes.float32
     tables = [table for rule in filters for table in _tables(rule, transposed, kind, x.device)]
     return apply(Resample(tuple(filters), transposed), (x, *tables))

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-COPYING_MODES = ("nearest", "nearest-exact", "reflect", "replicate", "circular")
+COPYING_MODES = ("nearest", "nearest-exact", "reflect", "replicate", "circular", "flip")
 Table = tuple[NDArray[Any], NDArray[Any]]
 
 
@@ -21,6 +21,10 @@ class Filter(NamedTuple):
     scale: float = 1.0  # inputs for each output
     origin: float = 0.0  # where among the inputs the first output lies
     antialias: bool = False
+
+
+def unchanged(length: int) -> Filter:
+    return Filter("circular", length, length)
 
 
 def _cubic(distance: NDArray[Any], a: float) -> NDArray[Any]:
@@ -36,6 +40,8 @@ def _copied(rule: Filter) -> NDArray[Any]:
         # In float32, as PyTorch does: its rounding decides which pixel is taken.
         centres = (index + 0.5 * (rule.mode == "nearest-exact")).astype(np.float32)
         return np.minimum(centres * np.float32(rule.scale), last).astype(np.int64)
+    if rule.mode == "flip":
+        return last - index
     index = index + int(rule.origin)
     if rule.mode == "reflect":
         return last - np.abs(last - np.abs(index))
