@@ -64,9 +64,10 @@ class _ConvNd(WeightedLayer):
         defaults = {"padding": 0, "dilation": 1, "output_padding": 0}
         shown = [name for name, usual in defaults.items() if set(getattr(self, name, [usual])) != {usual}]
         shown += ["groups"] * (self.groups != 1)
-        text = f"{self.in_channels}, {self.out_channels}, {self._settings('kernel_size', 'stride', *shown)}"
-        text += ", bias=False" if self.bias is None else ""
-        return text if self.padding_mode == "zeros" else f"{text}, padding_mode={self.padding_mode}"
+        parts = [f"{name}={getattr(self, name)}" for name in ("kernel_size", "stride", *shown)]
+        parts += ["bias=False"] * (self.bias is None)
+        parts += [f"padding_mode={self.padding_mode}"] * (self.padding_mode != "zeros")
+        return f"{self.in_channels}, {self.out_channels}, {', '.join(parts)}"
 
 
 class Conv1d(_ConvNd):
