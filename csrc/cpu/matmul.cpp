@@ -81,12 +81,14 @@ class Tiled {
     streams_ = !in_place_ && rows <= kStreamRows && p_.right.outer == 1 && p_.depth * columns > kBlockFloats;
     // A block that comes from memory is wide and shallow, since memory is fastest in long rows.
     const int64_t floats = streams_ || in_place_ ? kStreamFloats : kBlockFloats;
-    const int64_t widest = std::max<int64_t>(in_place_  ? 2048
+    const int64_t widest = std::max<int64_t>(in_place_  ? 1024
                                              : streams_ ? 512
                                                         : 256,
                                              floats / p_.depth / kPanel * kPanel);
     block_columns_ = std::min(columns, round_up(ceil_div(columns, ceil_div(columns, widest)), kPanel));
-    const int64_t deepest = std::max(std::min(floats / block_columns_, kLongestSum), ceil_div(p_.depth, kLongestSum));
+    // A left operand that runs along the depth wants long rows for the same reason.
+    const int64_t fitting = std::min(floats / block_columns_, p_.left.depth == 1 && !streams_ ? floats : kLongestSum);
+    const int64_t deepest = std::max(fitting, ceil_div(p_.depth, kLongestSum));
     block_depth_ = ceil_div(p_.depth, ceil_div(p_.depth, deepest));
     packs_left_ = p_.left.outer == 1 && p_.left.depth > kRowGroup && block_columns_ > kPanel && rows > kLanes;
     result_floats_ = p_.transposed ? whole_lines(rows * block_columns_) : 0;
@@ -150,6 +152,7 @@ class Tiled {
     int64_t a_rows[kMaxTileRows], c_rows[kMaxTileRows];
     for (int i = 0; i < kMaxTileRows; ++i) a_rows[i] = i * p_.left.outer, c_rows[i] = i * c_row;
     Tile tile;
+    Lookahead none;
     tile.a_rows = a_rows, tile.c_rows = c_rows;
 
     for (int64_t k = 0; k < p_.depth; k += block_depth_) {
@@ -189,7 +192,7 @@ class Tiled {
               if (two_streams) tile.streams[1].at = ahead.take();
               streaming_tile_kernel(tall)(tile);
             } else {
-              tile_kernel(tall, tile_vectors)(tile);
+              multiply_rows(tile, tall, false, none);
             }
           }
         }

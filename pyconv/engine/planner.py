@@ -27,10 +27,12 @@ class Program:
     def __init__(self, b: Builder, inputs: Sequence[Block], outputs: Sequence[Array]) -> None:
         self.constants = b.constants
         self.strides = [layout.dense_strides(array.shape, array.order) for array in outputs]
-        self.derived = [_Derivation(b.device, inputs.index(each.source.block), each) for each in b.derived.values()]
-        extra = [each.result.block for each in b.derived.values()]
         blocks = [array.block for array in outputs]
         steps = memory.drop_unread(b.steps, blocks)
+        read = {array.block.root for step in steps for array in step.reads.values()}
+        derived = [each for each in b.derived.values() if each.result.block in read]
+        self.derived = [_Derivation(b.device, inputs.index(each.source.block), each) for each in derived]
+        extra = [each.result.block for each in derived]
         safe_from = 0
         while True:  # only the kernels know whether they may fault, so a second round may be needed
             placement = memory.place(steps, [*inputs, *extra], blocks, {*b.lasting, *extra}, safe_from)

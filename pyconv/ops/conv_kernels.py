@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
+
+import _pyconv
 
 from pyconv import dtypes
 from pyconv.engine.lowering import Array, Builder
@@ -12,6 +15,7 @@ from pyconv.ops import conv_winograd
 
 Pair = tuple[int, int]
 WEIGHT_ORDER = (2, 3, 1, 0)  # (K,C,R,S) is stored as (R,S,C,K)
+STRIP, DEEPEST_STRIP = 32, 1 << 18  # as `conv_forward_strips` takes its filter
 
 
 class Geometry(NamedTuple):
@@ -32,6 +36,7 @@ class ConvPass(NamedTuple):
     reads: dict[str, Array]
     writes: dict[str, Array]
     attributes: dict[str, Any]
+    weight: Array | None  # `w` as the user has it, to pack in another way
 
     @property
     def dimensions(self) -> tuple[int, int, int]:
@@ -49,9 +54,28 @@ def direct(b: Builder, call: ConvPass) -> None:
     b.emit(f"conv_{call.name}", call.reads, call.writes, call.attributes)
 
 
+def _cached_strips(b: Builder, call: ConvPass) -> Array | None:
+    """A large, unchanging filter packed ahead, where there are so few pixels that packing it on each run would count."""
+    weight, (batch, _, filters) = call.weight, call.dimensions
+    if not weight or weight.block not in b.lasting or call.name != "forward" or call.dtype is not dtypes.float32:
+        return None
+    suits = call.geometry.groups == 1 and filters % STRIP == 0 and weight.size // filters <= DEEPEST_STRIP
+    counts = weight.size >= 1 << 17 and batch * math.prod(call.geometry.output) <= 256
+    if not suits or not counts or _pyconv.get_instruction_set() == "portable":
+        return None
+
+    def pack(b: Builder, w: Array) -> Array:
+        strips = b.reshape(w, (filters // STRIP, STRIP, *w.shape[1:]))
+        return b.dense(strips.permute((0, 3, 4, 2, 1)), dtype=call.dtype)
+
+    return b.reshape(b.cached("strips", weight, pack), call.reads["w"].shape)
+
+
 def _on_cpu(b: Builder, call: ConvPass) -> None:
     if tile := conv_winograd.choose_tile(call):
         b.emit(f"winograd_{call.name}", call.reads, call.writes, call.attributes | {"tile": tile})
+    elif strips := _cached_strips(b, call):
+        b.emit("conv_forward_strips", call.reads | {"w": strips}, call.writes, call.attributes)
     else:
         direct(b, call)
 
@@ -75,5 +99,6 @@ def emit(
         sources["w"] = b.cached("rsck", sources["w"], lambda b, w: b.dense(w.permute(WEIGHT_ORDER), dtype=kind))
     shape = {key: list(getattr(geometry, key)) for key in ("stride", "padding", "dilation", "output")}
     all_attributes = {**attributes, **shape, "groups": geometry.groups, "tf32": int(settings.tf32)}
-    call = ConvPass(name, geometry, sources, {key: array for key, array in writes.items() if array}, all_attributes)
+    targets = {key: array for key, array in writes.items() if array}
+    call = ConvPass(name, geometry, sources, targets, all_attributes, reads.get("w"))
     rules.get(b.device.type, direct)(b, call)

@@ -20,7 +20,8 @@ TILES = {(2, 1): (4, 7), (3, 1): (2, 4, 5), (5, 1): (2, 4), (3, 2): (4,), (4, 2)
 MAP_TRANSFORM = 18  # for each number of a transformed tile
 FILTER_TRANSFORM = 16  # for each number of the transformed filter
 FILTER_PACKING = 12  # for each weight, in direct convolution
-SPARSE_SHARE = 0.5  # of the direct gradients' time, behind a max pool
+# Of the direct gradients' time behind a max pool, where a ReLU has left about 40% of the pooled gradient.
+SPARSE_SHARE = {"input_grad": 0.4, "weight_grad": 0.25}
 LANES = 16
 
 
@@ -53,8 +54,13 @@ def _direct_time(call: ConvPass) -> float:
     if call.name == "input_grad":
         inputs, outputs = outputs, inputs
     products = batch * math.prod(_taps_on_the_map(geometry, axis) for axis in range(2))
-    share = SPARSE_SHARE if call.name != "forward" and call.attributes["pool"] == "max" else 1.05
-    return (products * share + FILTER_PACKING * math.prod(geometry.kernel)) * inputs * -(-outputs // LANES) * LANES
+    packing = FILTER_PACKING * math.prod(geometry.kernel)
+    if call.name != "forward" and call.attributes["pool"] == "max" and geometry.kernel[0] in (2, 3, 5):
+        channels, filters = call.dimensions[1:]
+        if channels >= 6:  # vectors run along the input's channels
+            return (products * SPARSE_SHARE[call.name] + packing) * filters * -(-channels // LANES) * LANES
+    widened = 2 * outputs <= LANES and call.attributes["pool"] == "none"
+    return (products * (0.7 if widened else 1.05) + packing) * inputs * -(-outputs // LANES) * LANES
 
 
 def _taps_on_the_map(geometry: Geometry, axis: int) -> int:

@@ -100,7 +100,7 @@ struct Window {
 
 template <bool ToInput>
 Window choose_window(const ConvShape& shape) {
-  if (shape.pool != FusedPool::Max || shape.groups != 1 || shape.R != shape.S || shape.C < 3 * kLanes / 4) return {};
+  if (shape.pool != FusedPool::Max || shape.groups != 1 || shape.R != shape.S || 8 * shape.C < 3 * kLanes) return {};
   if (shape.rows.dilation != 1 || shape.columns.dilation != 1 || shape.rows.stride * shape.columns.stride > 4)
     return {};
   const bool pairs = vectors_for(shape.C) % 2 == 0;
