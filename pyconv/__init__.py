@@ -84,7 +84,7 @@ from pyconv.ops.arithmetic import (
     where,
     xlogy,
 )
-from pyconv.ops.contractions import addmm, baddbmm, cdist, cov, einsum, outer, tensordot
+from pyconv.ops.contractions import addmm, baddbmm, cdist, corrcoef, cov, einsum, outer, tensordot
 from pyconv.ops.conv import conv2d, conv_transpose2d
 from pyconv.ops.convert import as_tensor, from_dlpack, from_numpy, memory_format, tensor
 from pyconv.ops.counting import bincount, bucketize, histc, isin, searchsorted, unique
@@ -93,8 +93,10 @@ from pyconv.ops.creation import (
     empty,
     empty_like,
     eye,
+    frombuffer,
     full,
     full_like,
+    get_default_dtype,
     linspace,
     logspace,
     ones,
@@ -102,8 +104,9 @@ from pyconv.ops.creation import (
     zeros,
     zeros_like,
 )
-from pyconv.ops.diagonals import diag, diag_embed, diagonal, trace, tril, triu
-from pyconv.ops.indexing import index_put, nonzero
+from pyconv.ops.diagonals import diag, diag_embed, diagonal, trace, tril, tril_indices, triu, triu_indices
+from pyconv.ops.foreach import for_each as _for_each
+from pyconv.ops.indexing import index_put, nonzero, unravel_index
 from pyconv.ops.joining import (
     cat,
     column_stack,
@@ -151,6 +154,7 @@ from pyconv.ops.reductions import (
     nansum,
     norm,
     prod,
+    renorm,
     std,
     std_mean,
     sum,
@@ -189,7 +193,7 @@ from pyconv.ops.shapes import (
     unsqueeze,
 )
 from pyconv.ops.softmax import log_softmax, softmax
-from pyconv.ops.sorting import argsort, kthvalue, median, quantile, sort, topk
+from pyconv.ops.sorting import argsort, cummax, cummin, kthvalue, median, mode, quantile, sort, topk
 from pyconv.ops.unary import (
     abs,
     acos,
@@ -205,6 +209,7 @@ from pyconv.ops.unary import (
     deg2rad,
     erf,
     erfc,
+    erfinv,
     exp,
     exp2,
     expm1,
@@ -267,7 +272,43 @@ subtract, multiply, divide, negative, absolute, clip = sub, mul, div, neg, abs, 
 greater, greater_equal, less, less_equal, not_equal = gt, ge, lt, le, ne
 arcsin, arccos, arctan = asin, acos, atan
 ravel, swapaxes, moveaxis, concat, concatenate, argwhere = flatten, transpose, movedim, cat, cat, nonzero
-numel, is_floating_point = Tensor.numel, Tensor.is_floating_point
+numel, is_floating_point, relu_, sigmoid_ = Tensor.numel, Tensor.is_floating_point, Tensor.relu_, Tensor.sigmoid_
+
+__all__ = [
+    "BoolTensor", "ByteTensor", "DoubleTensor", "FloatTensor", "Generator", "HalfTensor", "IntTensor", "LongTensor",
+    "OutOfMemoryError", "Size", "Tensor", "abs", "absolute", "acos", "acosh", "add", "addcdiv", "addcmul", "addmm",
+    "all", "allclose", "amax", "amin", "aminmax", "any", "arange", "arccos", "arcsin", "arctan", "argmax", "argmin",
+    "argsort", "argwhere", "as_tensor", "asin", "asinh", "atan", "atan2", "atanh", "atleast_1d", "atleast_2d",
+    "autocast", "autograd", "baddbmm", "bernoulli", "bfloat16", "bincount", "bitwise_and", "bitwise_left_shift",
+    "bitwise_not", "bitwise_or", "bitwise_right_shift", "bitwise_xor", "bmm", "bool", "broadcast_shapes",
+    "broadcast_tensors", "broadcast_to", "bucketize", "cat", "cdist", "ceil", "channels_last", "chunk", "clamp",
+    "clamp_max", "clamp_min", "clip", "clone", "column_stack", "concat", "concatenate", "contiguous_format", "conv2d",
+    "conv_transpose2d", "copysign", "corrcoef", "cos", "cosh", "count_nonzero", "cov", "cummax", "cummin", "cumprod",
+    "cumsum", "default_generator", "deg2rad", "det", "detach", "device", "diag", "diag_embed", "diagonal", "diff",
+    "dist", "div", "divide", "dot", "double", "dtype", "e", "einsum", "empty", "empty_like", "enable_grad", "eq",
+    "equal", "erf", "erfc", "erfinv", "exp", "exp2", "explain", "expm1", "eye", "finfo", "flatten", "flip", "fliplr",
+    "flipud", "float", "float16", "float32", "float64", "floor", "floor_divide", "fmod", "frac", "from_dlpack",
+    "from_numpy", "frombuffer", "full", "full_like", "fusion", "gather", "ge", "get_default_dtype",
+    "get_float32_matmul_precision", "get_num_threads", "get_rng_state", "greater", "greater_equal", "gt", "half",
+    "histc", "hstack", "hypot", "iinfo", "index_add", "index_copy", "index_fill", "index_put", "index_select", "inf",
+    "inference_mode", "initial_seed", "int", "int16", "int32", "int64", "int8", "inverse", "is_autocast_enabled",
+    "is_floating_point", "is_grad_enabled", "is_tensor", "isclose", "isfinite", "isin", "isinf", "isnan", "kthvalue",
+    "le", "lerp", "less", "less_equal", "linalg", "linspace", "log", "log10", "log1p", "log2", "log_softmax",
+    "logaddexp", "logdet", "logical_and", "logical_not", "logical_or", "logical_xor", "logit", "logspace", "logsumexp",
+    "long", "lt", "manual_seed", "masked_fill", "masked_scatter", "masked_select", "matmul", "max", "maximum", "mean",
+    "median", "memory_format", "meshgrid", "min", "minimum", "mm", "mode", "moveaxis", "movedim", "mul", "multinomial",
+    "multiply", "mv", "nan", "nan_to_num", "nanmean", "nansum", "narrow", "ne", "neg", "negative", "no_grad", "nonzero",
+    "norm", "normal", "not_equal", "numel", "ones", "ones_like", "outer", "permute", "pi", "pinverse", "pow",
+    "preserve_format", "prod", "promote_types", "quantile", "rad2deg", "rand", "rand_like", "randint", "randint_like",
+    "randn", "randn_like", "random", "randperm", "ravel", "reciprocal", "relu", "relu_", "remainder", "renorm",
+    "repeat_interleave", "reshape", "result_type", "roll", "rot90", "round", "rsqrt", "rsub", "scatter", "scatter_add",
+    "searchsorted", "seed", "select", "set_float32_matmul_precision", "set_grad_enabled", "set_num_threads",
+    "set_rng_state", "short", "sigmoid", "sigmoid_", "sign", "sin", "sinh", "softmax", "sort", "split", "sqrt",
+    "square", "squeeze", "stack", "std", "std_mean", "sub", "subtract", "sum", "swapaxes", "t", "take",
+    "take_along_dim", "tan", "tanh", "tensor", "tensor_split", "tensordot", "tile", "topk", "trace", "transpose",
+    "tril", "tril_indices", "triu", "triu_indices", "true_divide", "trunc", "uint8", "unbind", "unflatten", "unique",
+    "unravel_index", "unsqueeze", "var", "var_mean", "vstack", "where", "xlogy", "zeros", "zeros_like",
+]  # fmt: skip
 
 # Imported on first use, which keeps `import pyconv` quick.
 _SUBMODULES = {"accelerator", "amp", "backends", "cuda", "distributed", "hub", "keras", "metrics"}
@@ -279,4 +320,6 @@ def __getattr__(name: str) -> Any:
         return importlib.import_module(f"pyconv.{name}")
     if name in ("load", "save"):
         return getattr(importlib.import_module("pyconv.serialization"), name)
+    if name.startswith("_foreach_") and hasattr(Tensor, name.removeprefix("_foreach_")):
+        return _for_each(getattr(Tensor, name.removeprefix("_foreach_")))
     raise AttributeError(f"module 'pyconv' has no attribute {name!r}")

@@ -194,6 +194,7 @@ class Tensor(TensorCore):
     atanh = unary.atanh
     erf = unary.erf
     erfc = unary.erfc
+    erfinv = unary.erfinv
     sigmoid = unary.sigmoid
     logit = unary.logit
     relu = unary.relu
@@ -228,6 +229,7 @@ class Tensor(TensorCore):
     tan_ = in_place(unary.tan)
     tanh_ = in_place(unary.tanh)
     erf_ = in_place(unary.erf)
+    erfinv_ = in_place(unary.erfinv)
     sigmoid_ = in_place(unary.sigmoid)
     relu_ = in_place(unary.relu)
     floor_ = in_place(unary.floor)
@@ -263,6 +265,8 @@ class Tensor(TensorCore):
     cumsum = reductions.cumsum
     cumprod = reductions.cumprod
     diff = reductions.diff
+    renorm = reductions.renorm
+    renorm_ = in_place(reductions.renorm)
     cumsum_ = in_place(reductions.cumsum)
 
     softmax = softmaxes.softmax
@@ -273,6 +277,9 @@ class Tensor(TensorCore):
     topk = sorting.topk
     kthvalue = sorting.kthvalue
     median = sorting.median
+    mode = sorting.mode
+    cummax = sorting.cummax
+    cummin = sorting.cummin
     quantile = sorting.quantile
 
     unique = counting.unique
@@ -310,6 +317,7 @@ class Tensor(TensorCore):
     addmm = contractions.addmm
     baddbmm = contractions.baddbmm
     outer = contractions.outer
+    corrcoef = contractions.corrcoef
     cov = contractions.cov
     addmm_ = in_place(contractions.addmm)
 

@@ -205,6 +205,10 @@ class TensorCore(TensorBase):
             return convert.to(self, "cuda" if ".cuda." in dtype else CPU, LEGACY_TYPES[dtype.rpartition(".")[2]])
         return convert.to(self, dtype=getattr(dtype, "dtype", dtype))
 
+    def new(self: Any, *args: Any) -> Tensor:
+        """Zeros of a shape, or data, with the type and on the device of this tensor."""
+        return convert.to(legacy_tensor(args, self.dtype), self.device)
+
     def type_as(self: Any, other: Tensor) -> Tensor:
         """This tensor with the type and on the device of `other`."""
         return convert.to(self, other)

@@ -3,15 +3,8 @@
 import numpy as np
 import pytest
 import torch
-from backends import MAIN_BACKENDS, using
 
 import pyconv
-
-
-@pytest.fixture(params=MAIN_BACKENDS)
-def device(request):
-    with using(request.param) as device:
-        yield device
 
 
 def random_key(rng, shape):

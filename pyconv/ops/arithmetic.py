@@ -96,7 +96,7 @@ def div(input: Tensor, other: Operand, *, rounding_mode: str | None = None) -> T
     return elementwise(_DIVISIONS[rounding_mode], input, other)
 
 
-_QUICK_POWERS: dict[Any, Callable[[Tensor], Tensor]] = {
+_QUICK_POWERS: dict[Any, Callable[[Any], Tensor]] = {
     2: lambda x: x * x,
     3: lambda x: x * x * x,
     0.5: lambda x: elementwise("sqrt", x),
@@ -156,7 +156,9 @@ def as_element(name: str, value: Any, dtype: dtypes.dtype) -> Any:
         if value.ndim:
             raise RuntimeError(f"{name} takes a number or a tensor of no dimensions, got {value._meta}")
         return cast(value, dtype)
-    if not isinstance(value, (int, float, np.generic)):
+    if isinstance(value, np.generic):
+        value = value.item()
+    if not isinstance(value, (int, float)):
         raise TypeError(f"{name} takes a number, got {type(value).__name__}")
     if dtype.category != dtypes.INTEGER:
         return float(value) if dtype.is_floating_point else bool(value)

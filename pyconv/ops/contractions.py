@@ -143,3 +143,10 @@ def cov(input: Tensor, *, correction: int = 1) -> Tensor:
     x = input.reshape(-1, input.shape[-1]) * 1.0
     x = x - x.mean(1, True)
     return (x @ x.T / max(x.shape[1] - correction, 0)).squeeze()
+
+
+def corrcoef(input: Tensor) -> Tensor:
+    """The correlation matrix of variables in rows, observed in columns."""
+    matrix = cov(input)
+    scales = (matrix.diagonal() if matrix.ndim else matrix.reshape(1)).rsqrt()
+    return (matrix * outer(scales, scales).reshape(matrix.shape)).clamp(-1, 1)

@@ -116,6 +116,18 @@ new_zeros, new_ones, new_empty, new_full = _new(zeros), _new(ones), _new(empty),
 new_tensor = _new(convert.tensor)
 
 
+def frombuffer(buffer: Any, *, dtype: dtypes.dtype, count: int = -1, offset: int = 0) -> Tensor:
+    """A vector that shares the memory of a bytes-like object."""
+    if dtype is dtypes.bfloat16:
+        raise TypeError("frombuffer can't share bfloat16 memory")
+    return convert.from_numpy(np.frombuffer(buffer, dtype.storage, count, offset))
+
+
+def get_default_dtype() -> dtypes.dtype:
+    """The type of Python's floats in tensors, which is always float32."""
+    return dtypes.float32
+
+
 def fill_(input: Tensor, value: Any) -> Tensor:
     """Set every element to a number, or to a tensor of no dimensions."""
     element = as_element("fill_", value, input.dtype)

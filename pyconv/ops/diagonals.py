@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from numpy.typing import NDArray
 
+from pyconv.devices import CPU
 from pyconv.engine.layout import Ints
 from pyconv.engine.lowering import Array, Builder
 from pyconv.engine.op import Meta
@@ -92,3 +93,13 @@ def tril(input: Tensor, diagonal: int = 0) -> Tensor:
 def triu(input: Tensor, diagonal: int = 0) -> Tensor:
     """`input` with zeros below a diagonal of its last two dimensions."""
     return input.masked_fill(_numbers("triu", input) < diagonal, 0)
+
+
+def tril_indices(row: int, col: int, offset: int = 0, *, dtype: Any = None, device: Any = None) -> Tensor:
+    """The rows and the columns of what `tril` keeps."""
+    return (diagonal_numbers(row, col, CPU) <= offset).nonzero().T.to(device, dtype)
+
+
+def triu_indices(row: int, col: int, offset: int = 0, *, dtype: Any = None, device: Any = None) -> Tensor:
+    """The rows and the columns of what `triu` keeps."""
+    return (diagonal_numbers(row, col, CPU) >= offset).nonzero().T.to(device, dtype)

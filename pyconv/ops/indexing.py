@@ -9,10 +9,10 @@ import numpy as np
 
 from pyconv import dtypes
 from pyconv.devices import CPU
-from pyconv.engine import recorder
+from pyconv.engine import layout, recorder
 from pyconv.ops import convert, views
 from pyconv.ops.arithmetic import as_element, masked_fill
-from pyconv.ops.base import TensorBase, apply, tracks
+from pyconv.ops.base import TensorBase, apply, as_shape, tracks
 from pyconv.ops.creation import fill_
 from pyconv.ops.picking import Gather, Picks, Scatter
 from pyconv.ops.writes import assign
@@ -200,3 +200,9 @@ def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
 def contains(self: Tensor, element: Any) -> bool:
     """`element in self`."""
     return bool((self == element).any())
+
+
+def unravel_index(indices: Tensor, shape: Any) -> tuple[Tensor, ...]:
+    """The coordinates in `shape` of indices into its flattened form."""
+    extents = as_shape((shape,))
+    return tuple(indices // stride % n for n, stride in zip(extents, layout.dense_strides(extents), strict=True))

@@ -293,3 +293,11 @@ def diff(input: Tensor, n: int = 1, dim: int = -1) -> Tensor:
         later, earlier = x.narrow(dim, 1, x.shape[dim] - 1), x.narrow(dim, 0, x.shape[dim] - 1)
         x = later != earlier if x.dtype is dtypes.bool else later - earlier
     return x
+
+
+def renorm(input: Tensor, p: float, dim: int, maxnorm: float) -> Tensor:
+    """`input` with each entry along `dim` scaled down to a `p`-norm of at most `maxnorm`."""
+    if input.ndim < 2:
+        raise RuntimeError(f"renorm needs at least 2 dimensions, got {input._meta}")
+    norms = norm(input, p, [each for each in range(input.ndim) if each != dimension(dim, input.ndim)], True)
+    return input * where(norms > maxnorm, maxnorm / (norms + 1e-7), 1.0)

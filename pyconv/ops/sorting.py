@@ -113,3 +113,37 @@ def quantile(
     reduced = range(input.ndim) if dim is None else [dimension(dim, input.ndim)]
     shape = [1 if each in reduced else n for each, n in enumerate(input.shape) if keepdim or each not in reduced]
     return result.movedim(-1, 0).reshape(*levels.shape, *shape)
+
+
+@flexible
+def mode(input: Tensor, dim: int = -1, keepdim: bool = False) -> Picked:
+    """The (values, indices) of the most frequent element along `dim`; the smallest of them at a tie."""
+    values, order = sort(input.detach().movedim(dim, -1))
+    runs = (values != values.roll(1, -1)).cumsum(-1)
+    runs = runs - runs[..., :1]
+    lengths = runs.new_zeros(runs.shape).scatter_add(-1, runs, runs.new_ones(()))
+    last = (runs <= lengths.argmax(-1, True)).sum(-1, True) - 1
+    return picked(input, dim, order.gather(-1, last).movedim(-1, dim), keepdim)
+
+
+def _running_extreme(x: Tensor, dim: int, order: Tensor) -> Picked:
+    """`order` puts the best last. Each pass doubles how far back an element has looked."""
+    best, length, reach = argsort(order, dim), x.size(dim), 1
+    while reach < length:
+        later = best.narrow(dim, reach, length - reach)
+        later.copy_(later.maximum(best.narrow(dim, 0, length - reach)))
+        reach *= 2
+    indices = order.gather(dim, best)
+    return Picked(x.gather(dim, indices), indices)
+
+
+@flexible
+def cummax(input: Tensor, dim: int) -> Picked:
+    """The (values, indices) of the largest element so far along `dim`."""
+    return _running_extreme(input, dim, argsort(input, dim))
+
+
+@flexible
+def cummin(input: Tensor, dim: int) -> Picked:
+    """The (values, indices) of the smallest element so far along `dim`."""
+    return _running_extreme(input, dim, argsort(-input if input.dtype.is_floating_point else ~input, dim))

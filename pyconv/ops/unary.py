@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from pyconv import dtypes
 from pyconv.ops.activation import Activation
@@ -35,7 +35,7 @@ def _activation(name: str, doc: str) -> Unary:
     return flexible(documented(function, name, doc))
 
 
-def _formula(name: str, doc: str, formula: Unary) -> Unary:
+def _formula(name: str, doc: str, formula: Callable[[Any], Tensor]) -> Unary:
     def function(input: Tensor) -> Tensor:
         x = floating(input)
         return cast(formula(widened(x)), x.dtype)
@@ -99,6 +99,26 @@ deg2rad = _formula("deg2rad", "Degrees as radians.", lambda x: x * math.radians(
 def _logarithm(x: Tensor, base: int) -> Tensor:
     # In float64, so that powers of the base give whole numbers.
     return x.double().log() / math.log(base)
+
+
+def _erfinv(y: Tensor) -> Tensor:
+    """Winitzki's estimate, good to 2e-3, and then Newton's method."""
+    target = y.double()
+    tail = (-target * target).log1p() / 0.147
+    middle = 2 / (math.pi * 0.147) + tail * (0.147 / 2)
+    x = edge = target.sign() * ((middle * middle - tail).sqrt() - middle).sqrt()
+    for _ in range(4):
+        x = x - (x.erf() - target) * _erfinv_slope(x)
+    return cast(x.where(target.abs() < 1, edge), y.dtype)
+
+
+def _erfinv_slope(x: Tensor) -> Tensor:
+    return (x * x).exp() * (math.sqrt(math.pi) / 2)
+
+
+def erfinv(input: Tensor) -> Tensor:
+    """The inverse of `erf`."""
+    return curve(_erfinv, lambda g, y: g * _erfinv_slope(_erfinv(y)), floating(input))
 
 
 def positive(input: Tensor) -> Tensor:

@@ -11,6 +11,8 @@ case(
     "torch.linspace(0.1, 0.7, 50)[-1].item() == torch.tensor(0.7).item()",
     "torch.eye(3, device=device), torch.eye(2, 4, dtype=torch.bool)",
     "torch.FloatTensor([1, 2]), torch.LongTensor([[1], [2]]), torch.FloatTensor(2, 3).shape, torch.ByteTensor([1])",
+    "torch.triu_indices(3, 4, 1), torch.tril_indices(3, 3), torch.unravel_index(torch.tensor([5, 11]), (3, 4))",
+    "torch.frombuffer(bytearray(b'abc'), dtype=torch.uint8, offset=1)",
     "isinstance(torch.ones(1), torch.FloatTensor), isinstance(torch.ones(1), torch.LongTensor)",
     "torch.finfo(torch.float32).eps, torch.finfo(torch.bfloat16).max, torch.iinfo(torch.uint8).max",
 )
@@ -18,6 +20,7 @@ for x in (normal(2, 3).to("float64"), integers(2, 3)):
     case(
         "torch.zeros_like(x), torch.ones_like(x, dtype=torch.bool), torch.full_like(x, 2.5), torch.empty_like(x).shape",
         "x.new_zeros(4), x.new_ones((1, 2)), x.new_full((2,), 7), x.new_tensor([1, 2]), x.new_empty(3).shape",
+        "x.new([1, 2]), x.new(2, 3).shape",
         name=x.dtype,
         x=x,
     )

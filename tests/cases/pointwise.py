@@ -16,6 +16,8 @@ for name in "sqrt rsqrt reciprocal log log2 log10 log1p".split():
     case(f"x.{name}()", x=POSITIVE, tags=TUNED)
 case("x.tan()", "x.asin()", "x.acos()", "x.atanh()", "x.logit()", "x.logit(0.2)", "(x + 1).acosh()", x=uniform(3, 37))
 case("x.expm1()", "x.log1p()", "x.sinh()", "x.tanh()", "x.asinh()", name="tiny", x=normal(37, std=1e-6))
+case("x.erfinv()", x=given([-0.99999, -0.5, 0.0, 1e-9, 0.1, 0.9]))
+case("x.erfinv()", name="edges", x=given([-1.0, 1.0, 2.0]), grad=False)
 case("x.rad2deg()", "x.deg2rad()", "(x * 100).round(decimals=-1)", "-x", "+x", "abs(x)", x=X)
 for name in "abs relu exp log sqrt tanh sigmoid round floor isnan isinf isfinite".split():
     case(f"x.{name}()", name="special", x=SPECIAL, grad=False, tags=TUNED)
@@ -122,6 +124,13 @@ for update in (
     case(f"w = x.clone(); w.{update}; w", x=X, y=Y, grad="sqrt" not in update)
 case("w = x.clone(); w += y; w *= 2; w -= 1; w /= 3; w **= 2; w", "w = x.clone(); w[1:].mul_(y); w", x=X, y=Y)
 case("w = x.clone(); torch.max(w, y, out=w); w", "torch.add(x, y, out=x.new_empty(0))", x=X, y=Y, grad=False)
+case(
+    "w = [x.clone(), y.clone()]; torch._foreach_addcmul_(w, [y, y], [x, y], [2, 3]); torch._foreach_mul_(w, 0.5); w",
+    "torch._foreach_add([x, y], [y, y], alpha=2), torch._foreach_norm([x, y])",
+    x=X,
+    y=Y,
+    grad=False,
+)
 case("x.clone().add_(y.double())", x=X, y=Y)
 case("w = x.clone(); w //= 2; w %= 3; w |= 4; w", x=INTS)
 

@@ -48,6 +48,8 @@ case(
     "torch.linalg.matrix_norm(x)",
     x=X,
 )
+case("x.renorm(2, 1, 7.5)", "x.cummax(2), x.cummin(0)", "x[0].corrcoef()", x=X)
+case("x.mode().values, x.mode(0, True).values", "x.cummax(1), x.cummin(1)", name="ties", x=integers(5, 9, high=3))
 case("x.norm(0)", x=given([0.0, 1.0, -2.0]), grad=False)
 case(
     "x.sum(), x.sum(0), x.cumsum(1), x.prod(0)",
