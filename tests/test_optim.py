@@ -1,4 +1,6 @@
 import copy
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -109,17 +111,32 @@ def test_a_replayed_step_advances_the_bias_correction():
     assert [descend(optimizer, weight, 1) for _ in range(5)] == pytest.approx([0.9, 0.8, 0.7, 0.6, 0.5])
 
 
-@pytest.mark.parametrize("resume", ["state_dict", "deepcopy"])
-def test_adam_keeps_its_state(resume):
+def test_a_deep_copy_keeps_the_state():
     weight = pyconv.ones(1, requires_grad=True)
     optimizer = pyconv.optim.Adam([weight], lr=0.1)
     descend(optimizer, weight, 1)
-    if resume == "deepcopy":
-        weight, optimizer = copy.deepcopy((weight, optimizer))
-    else:
-        saved, optimizer = optimizer.state_dict(), pyconv.optim.Adam([weight])
-        optimizer.load_state_dict(saved)
+    weight, optimizer = copy.deepcopy((weight, optimizer))
     assert descend(optimizer, weight, -1) == pytest.approx(0.905263)
+
+
+def test_adam_and_its_schedule_resume_from_a_file_in_a_new_process(tmp_path):
+    weight = pyconv.ones(1, requires_grad=True)
+    optimizer = pyconv.optim.Adam([weight], lr=0.1)
+    scheduler = pyconv.optim.lr_scheduler.MultiStepLR(optimizer, [1])
+    assert descend(optimizer, weight, 1) == pytest.approx(0.9)
+    pyconv.save((weight, optimizer.state_dict(), scheduler.state_dict()), tmp_path / "saved.pt")
+    program = """if True:
+        import sys, pyconv
+        weight, *states = pyconv.load(sys.argv[1])
+        optimizer = pyconv.optim.Adam([weight])
+        scheduler = pyconv.optim.lr_scheduler.MultiStepLR(optimizer, [9])
+        optimizer.load_state_dict(states[0]), scheduler.load_state_dict(states[1])
+        weight.grad = -pyconv.ones(1)
+        optimizer.step(), scheduler.step()
+        print(weight.item(), *scheduler.get_last_lr())
+    """
+    printed = subprocess.check_output([sys.executable, "-c", program, tmp_path / "saved.pt"], text=True)
+    assert list(map(float, printed.split())) == pytest.approx([0.905263, 0.01])
 
 
 def test_a_users_own_optimizer():

@@ -218,6 +218,7 @@ struct Layer {
   PYCONV_INLINE Vec value(int64_t at, int64_t c, int lanes) const {
     const Vec z = before_activation(at, c, lanes);
     if (__builtin_expect(activation.kind == Activation::kRelu, true)) return relu(z);
+    if (activation.kind == Activation::kRelu6) return activate({Activation::kRelu6}, z);
     return __builtin_expect(activation.kind == Activation::kNone, true) ? z : activate_any(activation, z);
   }
 
@@ -227,6 +228,7 @@ struct Layer {
     const Vec z = before_activation(at, c, lanes);
     if (__builtin_expect(activation.kind == Activation::kRelu, true))
       return activation_grad({Activation::kRelu}, z, dy);
+    if (activation.kind == Activation::kRelu6) return activation_grad({Activation::kRelu6}, z, dy);
     return activation_grad_any(activation, z, dy);
   }
 };

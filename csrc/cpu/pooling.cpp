@@ -28,6 +28,15 @@ struct Pool {
   const Interval *row_windows, *column_windows;
   float *map, *pooled;
   uint8_t* winners;
+  bool wide;  // the winners are 32-bit integers
+
+  PYCONV_INLINE IVec load_winners(int64_t at, int lanes) const {
+    return wide ? IVec(load(reinterpret_cast<float*>(winners) + at, lanes)) : load_bytes(winners + at, lanes);
+  }
+
+  PYCONV_INLINE void store_winners(int64_t at, IVec taps, int lanes) const {
+    wide ? store(reinterpret_cast<float*>(winners) + at, Vec(taps), lanes) : store_bytes(winners + at, taps, lanes);
+  }
 };
 
 // The running maximum of a pooling window: the first of equals wins, and so does a NaN.
@@ -80,7 +89,7 @@ void pool_rows(const Pool pool, Range rows) {
         }
         for (int v = 0; v < vectors; ++v) {
           store(pool.pooled + out + c + v * kLanes, kMax ? contests[v].best : totals[v] * share, lanes);
-          if (kMax && pool.winners) store_bytes(pool.winners + out + c + v * kLanes, contests[v].winner, lanes);
+          if (kMax && pool.winners) pool.store_winners(out + c + v * kLanes, contests[v].winner, lanes);
         }
       });
     }
@@ -107,7 +116,7 @@ void unpool_rows(const Pool pool, Range rows) {
             for (int v = 0; v < vectors; ++v) {
               const Vec dy = load(pool.pooled + at + v * kLanes, lanes);
               if (kMax)
-                sums[v] = load_bytes(pool.winners + at + v * kLanes, lanes) == tap ? sums[v] + dy : sums[v];
+                sums[v] = pool.load_winners(at + v * kLanes, lanes) == tap ? sums[v] + dy : sums[v];
               else
                 sums[v] += dy * share;
             }
@@ -130,7 +139,7 @@ void spread_rows(const Pool pool, Range rows) {
     for (int64_t at = index / R * Q * C, end = at + Q * C; at < end; at += C, dx += S * C)
       for_vectors(0, C, [&](int64_t c, int lanes) PYCONV_LOOP_BODY {
         const Vec dy = load(pool.pooled + at + c, lanes);
-        const IVec column = kMax ? load_bytes(pool.winners + at + c, lanes) - first_tap : IVec{};
+        const IVec column = kMax ? pool.load_winners(at + c, lanes) - first_tap : IVec{};
         for (int s = 0; s < S; ++s) store(dx + s * C + c, kMax ? (column == s ? dy : Vec{}) : dy * share, lanes);
       });
   }
@@ -141,8 +150,7 @@ bool tiles(const WindowAxis& axis) {
 }
 
 Launch launch_rows(const Call& call, const PoolCall& pool, const Operand& result, void (*run)(Pool, Range)) {
-  if (pool.map.dtype != DType::Float32 || pool.indices || (pool.winners && pool.winners.dtype != DType::UInt8))
-    return {};
+  if (pool.map.dtype != DType::Float32 || pool.indices) return {};
   const int64_t rows = pool.batch * result.shape[1];
   const int threads = streaming_threads(pool.map.size(), call.threads);
   return [=, down = AxisTable(pool.window.rows), across = AxisTable(pool.window.columns)](const Frame& frame) {
@@ -154,7 +162,8 @@ Launch launch_rows(const Call& call, const PoolCall& pool, const Operand& result
                     across.windows.data(),
                     frame.data<float>(pool.map),
                     frame.data<float>(pool.pooled),
-                    frame.data<uint8_t>(pool.winners)};
+                    frame.data<uint8_t>(pool.winners),
+                    pool.winners.dtype == DType::Int32};
     parallel(threads, [&](int thread, int) { run(data, share(rows, thread, threads)); });
   };
 }

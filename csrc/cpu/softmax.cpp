@@ -29,6 +29,42 @@ PYCONV_INLINE RowSum exponentiate(const float* row, int64_t columns, float* powe
   return {top, sum_lanes(sums)};
 }
 
+// Rows too short to fill a vector are transposed, so that each lane has a row of its own.
+struct ShortRows {
+  static constexpr int kRows = 128, kColumns = kLanes * 3 / 4;
+
+  int64_t count, columns;
+  float planes[kColumns][kRows];  // the probabilities or their logarithms
+  float top[kRows], log_sum[kRows];
+
+  ShortRows(const float* x, int64_t rows, int64_t columns, bool log)
+      : count(std::min<int64_t>(rows, kRows)), columns(columns) {
+    for (int64_t c = 0; c < columns; ++c) {
+      for (int64_t row = 0; row < count; ++row) planes[c][row] = x[row * columns + c];
+      std::fill(planes[c] + count, planes[c] + round_up(count, kLanes), 0.f);
+    }
+    for (int64_t row = 0; row < count; row += kLanes) {
+      Vec tops = splat(-INFINITY), sums{};
+      for (int64_t c = 0; c < columns; ++c) tops = max(load(planes[c] + row), tops);
+      for (int64_t c = 0; c < columns; ++c) {
+        const Vec shifted = load(planes[c] + row) - tops, power = exp(shifted);
+        store(planes[c] + row, log ? shifted : power);
+        sums += power;
+      }
+      const Vec logs = PYCONV_TARGET::log(sums), shares = 1 / sums;
+      for (int64_t c = 0; c < columns; ++c)
+        store(planes[c] + row, log ? load(planes[c] + row) - logs : load(planes[c] + row) * shares);
+      store(top + row, tops);
+      store(log_sum + row, logs);
+    }
+  }
+
+  void write(float* y) const {
+    for (int64_t c = 0; c < columns; ++c)
+      for (int64_t row = 0; row < count; ++row) y[row * columns + c] = planes[c][row];
+  }
+};
+
 int64_t row_grain(int64_t columns) { return 4096 / (columns + 48); }
 
 Launch prepare_softmax(Call& call) {
@@ -40,6 +76,11 @@ Launch prepare_softmax(Call& call) {
       const float* x = frame.data<float>(softmax.x) + begin * columns;
       float* y = frame.data<float>(softmax.y) + begin * columns;
       const bool log = softmax.log;
+      if (columns <= ShortRows::kColumns) {
+        for (int64_t done = 0; done < end - begin; done += ShortRows::kRows)
+          ShortRows(x + done * columns, end - begin - done, columns, log).write(y + done * columns);
+        return;
+      }
       for (int64_t row = begin; row < end; ++row, x += columns, y += columns) {
         const RowSum norm = exponentiate(x, columns, log ? nullptr : y);
         const float factor = log ? std::log(norm.sum) : 1 / norm.sum;
@@ -79,6 +120,30 @@ float entropy_row(const Targets<float>& targets, const float* logits, int64_t la
   return loss;
 }
 
+// The same for up to ShortRows::kRows rows from `first` on, without smoothing.
+void entropy_of_short_rows(const Targets<float> targets, const float* logits, int64_t first, int64_t count, float scale,
+                           float* losses, float* dlogits) {
+  const int64_t classes = targets.classes;
+  logits += first * classes;
+  ShortRows rows(logits, count, classes, false);
+  float factors[ShortRows::kRows] = {}, labels[ShortRows::kRows] = {};
+  for (int64_t row = 0; row < rows.count; ++row) {
+    const int64_t label = targets.labels[first + row];
+    losses[first + row] = 0;
+    if (!targets.counts(label)) continue;
+    const float own = targets.weight ? targets.weight[label] : 1;
+    losses[first + row] = own * (rows.log_sum[row] - (logits[row * classes + label] - rows.top[row]));
+    factors[row] = own * scale, labels[row] = label;
+  }
+  if (!dlogits) return;
+  for (int64_t c = 0; c < classes; ++c)
+    for (int64_t row = 0; row < rows.count; row += kLanes) {
+      const Vec p = load(rows.planes[c] + row), factor = load(factors + row);
+      store(rows.planes[c] + row, factor == 0 ? Vec{} : (load(labels + row) == float(c) ? p - 1 : p) * factor);
+    }
+  rows.write(dlogits + first * classes);
+}
+
 Launch prepare_cross_entropy(Call& call) {
   const CrossEntropyCall entropy(call);
   if (entropy.logits.dtype != DType::Float32 || entropy.classes > kMaxColumns) return {};
@@ -92,6 +157,11 @@ Launch prepare_cross_entropy(Call& call) {
     const float smoothing = float(frame.scalars[entropy.smoothing]), scale = float(1 / divisor);
     const int64_t classes = entropy.classes;
     parallel_for(entropy.rows, row_grain(classes), [&](int64_t begin, int64_t end) {
+      if (classes <= ShortRows::kColumns && smoothing == 0 && !entropy.log_input) {
+        for (int64_t row = begin; row < end; row += ShortRows::kRows)
+          entropy_of_short_rows(targets, logits, row, end - row, scale, losses, dlogits);
+        return;
+      }
       for (int64_t row = begin; row < end; ++row) {
         float* grad = dlogits ? dlogits + row * classes : nullptr;
         const int64_t label = targets.labels[row];
@@ -105,7 +175,7 @@ Launch prepare_cross_entropy(Call& call) {
     });
     if (entropy.reduction == LossReduction::None) return;
     double sum = 0;
-    for (int64_t row = 0; row < entropy.rows; ++row) sum += losses[row];
+    for_vectors(0, entropy.rows, [&](int64_t row, int lanes) { sum += sum_lanes(load(losses + row, lanes)); });
     *loss = float(sum / divisor);
   };
 }

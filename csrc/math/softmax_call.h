@@ -29,19 +29,20 @@ struct Targets {
   const T* weight;
   int64_t rows, classes, ignore_index;
 
-  PYCONV_SHARED bool counts(int64_t label) const { return label != ignore_index && label >= 0 && label < classes; }
+  PYCONV_SHARED bool counts(int64_t label) const { return (label != ignore_index) & (label >= 0) & (label < classes); }
   PYCONV_SHARED double weight_of(int64_t label) const { return weight ? weight[label] : 1; }
 
   // What the reduction divides by. Reports the first bad label.
   PYCONV_SHARED double checked_divisor(const Frame& frame, LossReduction reduction) const {
+    int64_t counted = 0, ignored = 0;  // a loop without branches, which compilers vectorize
+    for (int64_t row = 0; row < rows; ++row) counted += counts(labels[row]), ignored += labels[row] == ignore_index;
+    for (int64_t row = 0; counted + ignored < rows && row < rows; ++row)
+      if (!counts(labels[row]) && labels[row] != ignore_index) raise_fault(frame, labels[row], classes);
+    if (reduction != LossReduction::Mean) return 1;
+    if (!weight) return static_cast<double>(counted);
     double sum = 0;
-    for (int64_t row = 0; row < rows; ++row) {
-      if (counts(labels[row]))
-        sum += weight_of(labels[row]);
-      else if (labels[row] != ignore_index)
-        raise_fault(frame, labels[row], classes);
-    }
-    return reduction == LossReduction::Mean ? sum : 1;
+    for (int64_t row = 0; row < rows; ++row) sum += counts(labels[row]) ? weight[labels[row]] : 0;
+    return sum;
   }
 };
 

@@ -109,19 +109,22 @@ def test_pooling(target, mode, shape, kernel, stride, padding):
     assert_close(dx, leaf.grad)
 
 
-@pytest.mark.parametrize("shape", [(300, 10), (3, 1001)])
-def test_softmax_and_cross_entropy_of_large_logits(target, shape):
+@pytest.mark.parametrize(("shape", "smoothing"), [((300, 10), 0.2), ((3, 1001), 0.2), ((701, 2), 0), ((50, 8), 0)])
+def test_softmax_and_cross_entropy_of_large_logits(target, shape, smoothing):
     logits, weight = normal(*shape) * 3 + 1000, abs(normal(shape[1]))
     labels = np.arange(shape[0]) * 7 % shape[1]
+    labels[1] = 7
     leaf, y, loss = oracle(logits), blank(*shape), blank(1)
     for log, function in enumerate((F.softmax, F.log_softmax)):
         run_kernel(target, "softmax", {"x": logits}, {"y": y}, {"log": log})
         assert_close(y, function(leaf, 1))
-    expected = F.cross_entropy(leaf, torch.tensor(labels), oracle(weight).detach(), ignore_index=7, label_smoothing=0.2)
+    expected = F.cross_entropy(
+        leaf, torch.tensor(labels), oracle(weight).detach(), ignore_index=7, label_smoothing=smoothing
+    )
     expected.backward()
     inputs = {"logits": logits, "labels": labels, "weight": weight}
     attributes = {"reduction": "mean", "ignore_index": 7, "log_input": 0}
-    run_kernel(target, "cross_entropy", inputs, {"loss": loss, "dlogits": y}, attributes, {"smoothing": 0.2})
+    run_kernel(target, "cross_entropy", inputs, {"loss": loss, "dlogits": y}, attributes, {"smoothing": smoothing})
     assert_close(loss, expected)
     assert_close(y, leaf.grad)
 
