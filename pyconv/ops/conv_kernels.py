@@ -55,7 +55,7 @@ def direct(b: Builder, call: ConvPass) -> None:
 
 
 def _cached_strips(b: Builder, call: ConvPass) -> Array | None:
-    """A large, unchanging filter packed ahead, where there are so few pixels that packing it on each run would count."""
+    """A large, unchanging filter packed ahead, where pixels are so few that packing it on each run would count."""
     weight, (batch, _, filters) = call.weight, call.dimensions
     if not weight or weight.block not in b.lasting or call.name != "forward" or call.dtype is not dtypes.float32:
         return None

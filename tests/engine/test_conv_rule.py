@@ -16,7 +16,7 @@ def test_inference_packs_a_filter_ahead_and_sees_it_change(capsys):
         for _ in range(2):
             y = F.conv2d(image, weight, padding=1).numpy()
             assert np.linalg.norm(y - factor * exact) <= 1e-5 * np.linalg.norm(factor * exact)
-        pyconv.explain()
+        pyconv.explain(lambda: F.conv2d(image, weight, padding=1))
         assert "conv_forward_strips" in capsys.readouterr().out
         weight *= 2
 
