@@ -1,6 +1,7 @@
 // Kernels that change an image's pixels where they are. White is 255 in bytes and 1 in floats.
 #include "math/image_call.h"
 #include "portable/for_each.h"
+#include "portable/pixel_runs.h"
 
 namespace pyconv::PYCONV_TARGET {
 namespace {
@@ -73,38 +74,43 @@ Launch launch_image_color(Call& call, const ImageCall& image) {
     };
     const auto adjust = [=] PYCONV_SHARED(int64_t i) {
       constexpr Real white = std::is_same_v<T, uint8_t> ? 255 : 1;
-      const int64_t n = i / area, next = image.C >= 3;
+      const PixelRun run(i, image);
+      const int64_t n = run.n, next = image.C >= 3;
       const auto what = Adjustment(bounded(table[n * image.table_step], 0, 255));
       const Real factor = Real(table[n * image.table_step + 1]);
-      const T* pixel = x + i * image.C;
-      Real color[3] = {Real(pixel[0]), Real(pixel[next]), Real(pixel[2 * next])};
-      Real half = Real(0.5);
-      if (what == Adjustment::Gray) {
-        color[0] = color[1] = color[2] = luma(pixel, image.C);
-      } else if (what == Adjustment::Hue) {
-        rgb_to_hsv(color);
-        color[0] += factor;
-        hsv_to_rgb(color);
-      } else if (what == Adjustment::ToHsv) {
-        rgb_to_hsv(color);
-        color[0] *= white, color[1] *= white;
-      } else if (what == Adjustment::FromHsv) {
-        color[0] /= white, color[1] /= white;
-        hsv_to_rgb(color);
-      } else if (what != Adjustment::None) {
-        Real base = what == Adjustment::Contrast ? Real(means[n]) : 0;
-        if (what == Adjustment::Saturation) base = luma(pixel, image.C);
-        for (Real& channel : color) channel = clamped(base + factor * (channel - base), white);
-        half = 0;  // Pillow and torchvision both cut a blend off
+      for (int64_t at = run.row + run.begin; at < run.row + run.end; ++at) {
+        const T* pixel = x + at * image.C;
+        Real color[3] = {Real(pixel[0]), Real(pixel[next]), Real(pixel[2 * next])};
+        Real half = Real(0.5);
+        if (what == Adjustment::Gray) {
+          color[0] = color[1] = color[2] = luma(pixel, image.C);
+        } else if (what == Adjustment::Hue) {
+          rgb_to_hsv(color);
+          color[0] += factor;
+          hsv_to_rgb(color);
+        } else if (what == Adjustment::ToHsv) {
+          rgb_to_hsv(color);
+          color[0] *= white, color[1] *= white;
+        } else if (what == Adjustment::FromHsv) {
+          color[0] /= white, color[1] /= white;
+          hsv_to_rgb(color);
+        } else if (what != Adjustment::None) {
+          Real base = what == Adjustment::Contrast ? Real(means[n]) : 0;
+          if (what == Adjustment::Saturation) base = luma(pixel, image.C);
+          color[0] = clamped(base + factor * (color[0] - base), white);
+          color[1] = clamped(base + factor * (color[1] - base), white);
+          color[2] = clamped(base + factor * (color[2] - base), white);
+          half = 0;  // Pillow and torchvision both cut a blend off
+        }
+        T* to = y + at * image.K;
+        to[0] = to_pixel<T>(color[0], half);
+        if (image.K >= 3) to[1] = to_pixel<T>(color[1], half), to[2] = to_pixel<T>(color[2], half);
+        if (image.K % 2 == 0) to[image.K - 1] = pixel[image.C - 1];  // opacity
       }
-      T* to = y + i * image.K;
-      to[0] = to_pixel<T>(color[0], half);
-      if (image.K >= 3) to[1] = to_pixel<T>(color[1], half), to[2] = to_pixel<T>(color[2], half);
-      if (image.K % 2 == 0) to[image.K - 1] = pixel[image.C - 1];  // opacity
     };
     for_each(frame, rows, sum_row, image.W);
     for_each(frame, image.N, average, image.H);
-    for_each(frame, image.N * area, adjust, 8);
+    for_each(frame, PixelRun::count(image), adjust, 4 * image.W);
   };
 }
 

@@ -1,6 +1,7 @@
-// Kernels that move an image's pixels. One call of a body makes one output pixel, with all its channels.
+// Kernels that move an image's pixels.
 #include "math/image_call.h"
 #include "portable/for_each.h"
+#include "portable/pixel_runs.h"
 
 namespace pyconv::PYCONV_TARGET {
 namespace {
@@ -36,6 +37,8 @@ Launch prepare_image_crop(Call& call) {
   return dispatch_pixels(image, [&](auto zero) { return launch_image_crop<decltype(zero)>(image); });
 }
 
+constexpr double kNearest = 0.5 + 1e-9;  // so that rounding errors in a matrix do not decide a tie
+
 // The `kTaps` pixels of a line around a position, and their weights.
 template <class Real, int kTaps>
 struct WarpTaps {
@@ -43,7 +46,7 @@ struct WarpTaps {
   Real weights[kTaps];
 
   PYCONV_SHARED WarpTaps(double position, int64_t size, Border border) {
-    if (kTaps == 1) position += 0.5 + 1e-9;  // so that rounding errors in the matrix do not decide a tie
+    if (kTaps == 1) position += kNearest;
     int64_t before = bounded(position);
     before -= before > position;
     const Real past = Real(position - before);
@@ -66,27 +69,41 @@ Launch launch_image_warp(const BorderCall& image, bool sharp) {
     const double* table = frame.data<double>(image.table);
     T* y = frame.data<T>(image.y);
     const auto body = [=] PYCONV_SHARED(int64_t i) {
-      const OutputPixel at(i, image);
-      const double* m = table + at.n * image.table_step;
-      const double u = m[0] * at.q + m[1] * at.p + m[2], v = m[3] * at.q + m[4] * at.p + m[5];
-      const bool outside = cuts && !(u >= -0.5 && u < image.W - 0.5 && v >= -0.5 && v < image.H - 0.5);
-      const WarpTaps<Real, kTaps> rows(v, image.H, border), columns(u, image.W, border);
-      const T* from[kTaps][kTaps];
-      for (int r = 0; r < kTaps; ++r) {
-        for (int s = 0; s < kTaps; ++s) {
-          const int64_t h = rows.sources[r], w = columns.sources[s];
-          from[r][s] = outside || (h | w) < 0 ? fill : x + ((at.n * image.H + h) * image.W + w) * image.C;
+      const PixelRun run(i, image);
+      const int64_t H = image.H, W = image.W, C = image.C;
+      const T* source = x + run.n * H * W * C;
+      const double* m = table + run.n * image.table_step;
+      const double u_step = m[0], u_start = m[1] * run.p + m[2], v_step = m[3], v_start = m[4] * run.p + m[5];
+      for (int64_t q = run.begin; q < run.end; ++q) {
+        const double u = u_start + u_step * q, v = v_start + v_step * q;
+        T* to = y + (run.row + q) * C;
+        // Most pixels are far from any edge.
+        if (kTaps <= 2 && u >= 0 && u < W - 1 && v >= 0 && v < H - 1) {
+          const int64_t w = int64_t(kTaps == 1 ? u + kNearest : u), h = int64_t(kTaps == 1 ? v + kNearest : v);
+          const T *upper = source + (h * W + w) * C, *lower = upper + W * C;
+          const Real right = Real(u - w), left = 1 - right, down = Real(v - h), up = 1 - down;
+          for (int64_t c = 0; c < C; ++c) {
+            to[c] = kTaps == 1 ? upper[c]
+                               : to_pixel<T>(up * (left * upper[c] + right * upper[c + C]) +
+                                             down * (left * lower[c] + right * lower[c + C]));
+          }
+        } else if (cuts && !(u >= -0.5 && u < W - 0.5 && v >= -0.5 && v < H - 0.5)) {
+          for (int64_t c = 0; c < C; ++c) to[c] = fill[c];
+        } else {
+          const WarpTaps<Real, kTaps> rows(v, H, border), columns(u, W, border);
+          for (int64_t c = 0; c < C; ++c) {
+            Real sum = 0;
+            for (int tap = 0; tap < kTaps * kTaps; ++tap) {
+              const int r = tap / kTaps, s = tap % kTaps;
+              const int64_t h = rows.sources[r], w = columns.sources[s];
+              sum += rows.weights[r] * columns.weights[s] * ((h | w) < 0 ? fill[c] : source[(h * W + w) * C + c]);
+            }
+            to[c] = to_pixel<T>(sum);
+          }
         }
-      }
-      for (int64_t c = 0; c < image.C; ++c) {
-        Real sum = 0;
-        for (int r = 0; r < kTaps; ++r) {
-          for (int s = 0; s < kTaps; ++s) sum += rows.weights[r] * columns.weights[s] * from[r][s][c];
-        }
-        y[i * image.C + c] = kTaps == 1 ? from[0][0][c] : to_pixel<T>(sum);
       }
     };
-    for_each(frame, image.N * image.P * image.Q, body, 4 * kTaps * kTaps);
+    for_each(frame, PixelRun::count(image), body, image.Q * kTaps * kTaps);
   };
 }
 
