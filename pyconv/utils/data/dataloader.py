@@ -14,7 +14,15 @@ import pyconv
 from pyconv import random
 from pyconv.utils.data.collate import default_collate, default_convert
 from pyconv.utils.data.dataset import IterableDataset, Sample
-from pyconv.utils.data.fetch import EndOfStream, Fetcher, ItemFetcher, StreamFetcher, Task, indexed_fetcher
+from pyconv.utils.data.fetch import (
+    BatchFetcher,
+    EndOfStream,
+    Fetcher,
+    ItemFetcher,
+    StreamFetcher,
+    Task,
+    indexed_fetcher,
+)
 from pyconv.utils.data.sampler import BatchSampler, RandomSampler, SequentialSampler, count_batches, positive_integer
 from pyconv.utils.data.workers import Worker, WorkerInfo
 
@@ -128,7 +136,9 @@ class DataLoader(Generic[Sample]):
         tasks = (Task(epoch, (seed, number), indices) for number, indices in enumerate(order))
         if self.num_workers and (fetcher.runs_user_code or fetcher.threaded):
             return _Batches(self, self._in_workers(fetcher, tasks, seed))
-        return _Batches(self, _in_threads(fetcher, tasks) if fetcher.threaded else _on_demand(fetcher, tasks))
+        if isinstance(fetcher, BatchFetcher) and fetcher.threaded:
+            return _Batches(self, _in_threads(fetcher, tasks))
+        return _Batches(self, _on_demand(fetcher, tasks))
 
     def _in_workers(self, fetcher: Fetcher, tasks: Iterator[Task], seed: int) -> Pass:
         def submit(worker: Worker) -> None:
@@ -173,11 +183,11 @@ def _on_demand(fetcher: Fetcher, tasks: Iterator[Task]) -> Pass:
         yield partial(make, task)
 
 
-def _in_threads(fetcher: Fetcher, tasks: Iterator[Task]) -> Pass:
+def _in_threads(fetcher: BatchFetcher, tasks: Iterator[Task]) -> Pass:
     def deliver(future: Any) -> Any:
         return fetcher.finish(future.result())
 
-    threads = min(pyconv.get_num_threads(), _MAX_THREADS)
+    threads = min(pyconv.get_num_threads(), _MAX_THREADS) if fetcher.reader.scales() else 1
     pool, stop = ThreadPoolExecutor(threads, thread_name_prefix="pyconv-loader"), Event()
     futures = (pool.submit(fetcher.start, task, stop) for task in tasks)
     try:

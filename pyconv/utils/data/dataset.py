@@ -99,6 +99,9 @@ class _SubsetReader(BatchReader):
         self.slow = whole.slow
         self.runs_user_code = whole.runs_user_code
 
+    def scales(self) -> bool:
+        return self.whole.scales()
+
     def read(self, indices: np.ndarray, rng: np.random.Generator, stop: Event) -> Any:
         return self.whole.read(self.indices[indices], rng, stop)
 

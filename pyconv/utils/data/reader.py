@@ -15,6 +15,10 @@ class BatchReader(ABC):
     slow = False  # `read` waits for files or decodes them
     runs_user_code = False  # the second stage calls the user's transforms
 
+    def scales(self) -> bool:
+        """Whether several threads read faster than one."""
+        return True
+
     @abstractmethod
     def read(self, indices: np.ndarray, rng: np.random.Generator, stop: Event) -> Any:
         """Runs in any thread or process, so it touches no tensor. Once `stop` is set its result is not used."""

@@ -16,6 +16,7 @@ from pyconv.vision.transforms.base import Compose, Transform, flattened, is_batc
 from pyconv.vision.transforms.images import Images
 
 _GROUP_BYTES = 1 << 18  # of decoded files that are transformed together; a photograph goes alone, while in cache
+_TINY_BYTES = 1 << 14  # an image this small is mostly Python to decode, and threads would fight over its lock
 
 Raw = tuple[list[Images], np.ndarray]  # groups of images of one size, and all their labels
 
@@ -100,6 +101,12 @@ class DecodingReader(ImageReader):
     def __init__(self, decode: Callable[[int], np.ndarray], labels: np.ndarray, dataset: Any) -> None:
         super().__init__(labels, dataset)
         self.decode = decode
+
+    def scales(self) -> bool:
+        try:
+            return self.decode(0).nbytes > _TINY_BYTES
+        except (OSError, IndexError):  # a broken file raises when its batch is read
+            return True
 
     def groups(self, indices: np.ndarray, stop: Event) -> Iterator[np.ndarray]:
         group: list[np.ndarray] = []
