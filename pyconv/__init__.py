@@ -320,6 +320,8 @@ def __getattr__(name: str) -> Any:
         return importlib.import_module(f"pyconv.{name}")
     if name in ("load", "save"):
         return getattr(importlib.import_module("pyconv.serialization"), name)
+    if name in ("cosine_similarity", "pairwise_distance"):
+        return getattr(importlib.import_module("pyconv.nn.functional"), name)
     if name.startswith("_foreach_") and hasattr(Tensor, name.removeprefix("_foreach_")):
         return _for_each(getattr(Tensor, name.removeprefix("_foreach_")))
     raise AttributeError(f"module 'pyconv' has no attribute {name!r}")

@@ -65,7 +65,7 @@ class Tensor(TensorCore):
     repeat_interleave = joining.repeat_interleave
     flip = joining.flip
     fliplr = joining.fliplr
-    flipud = joining.flipud
+    flipud = __reversed__ = joining.flipud
     rot90 = joining.rot90
     roll = joining.roll
     repeat = joining.repeat

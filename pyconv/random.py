@@ -135,6 +135,8 @@ def rand(
     dtype: dtypes.dtype | None = None,
     device: DeviceLike | None = None,
     requires_grad: bool = False,
+    pin_memory: bool = False,
+    memory_format: Any = None,
 ) -> Tensor:
     """Numbers uniform on [0, 1)."""
     kind = _float_type("rand", dtype)
@@ -153,6 +155,8 @@ def randn(
     dtype: dtypes.dtype | None = None,
     device: DeviceLike | None = None,
     requires_grad: bool = False,
+    pin_memory: bool = False,
+    memory_format: Any = None,
 ) -> Tensor:
     """Numbers from the standard normal distribution."""
     kind = _float_type("randn", dtype)

@@ -42,8 +42,9 @@ def _normalized(part: Any) -> Any:
     if part is None or part is ... or type(part) in (int, slice):
         return part
     if isinstance(part, (bool, np.bool_, list, tuple, range, np.ndarray)):
+        unsigned = isinstance(part, np.ndarray) and part.dtype.kind == "u" and part.itemsize > 1
         empty = isinstance(part, (list, tuple, range)) and not part
-        part = convert.tensor(part, dtypes.int64 if empty else None)
+        part = convert.tensor(part, dtypes.int64 if empty or unsigned else None)
     if not isinstance(part, TensorBase._concrete):
         if not hasattr(part, "__index__"):
             kind = type(part).__name__

@@ -16,6 +16,7 @@ from pyconv.engine.settings import settings
 from pyconv.ops.activation import NO_ACTIVATION, Activation
 from pyconv.ops.base import Node, TensorBase, apply
 from pyconv.ops.elementwise import cast
+from pyconv.ops.forms import flexible
 from pyconv.ops.modes import modes
 from pyconv.ops.views import expand, reshape
 
@@ -110,6 +111,7 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     return reshape(apply(_LINEAR, (rows, weight, bias), fuses=True), *x.shape[:-1], weight.shape[0])
 
 
+@flexible
 def matmul(input: Tensor, other: Tensor) -> Tensor:
     """The matrix product, with NumPy's rules for vectors and for broadcasting batches."""
     if not isinstance(input, TensorBase) or not isinstance(other, TensorBase):
@@ -146,11 +148,13 @@ def _of_ranks(name: str, a: Tensor, b: Tensor, ranks: tuple[int, int]) -> Tensor
     return matmul(a, b)
 
 
+@flexible
 def mm(input: Tensor, mat2: Tensor) -> Tensor:
     """The product of two matrices."""
     return _of_ranks("mm", input, mat2, (2, 2))
 
 
+@flexible
 def bmm(input: Tensor, mat2: Tensor) -> Tensor:
     """The products of two batches of matrices."""
     return _of_ranks("bmm", input, mat2, (3, 3))

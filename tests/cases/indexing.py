@@ -35,6 +35,7 @@ for key in (
     ":, j, :, u",
     "range(3), [1, 0, 2]",
     "u.cpu().numpy()",
+    "u.abs().cpu().numpy().astype('uint32')",
     "u[:0]",
     "m & False",
 ):

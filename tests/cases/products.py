@@ -48,6 +48,7 @@ case(
     b=normal(2, 5, 3),
     c=normal(3),
 )
+case("w = a.new_zeros(3, 3); torch.matmul(a, a.T, out=w); w", a=normal(3, 4).constant())
 case("a @ a.T", name="integers", a=integers(3, 4))
 
 SYMMETRIC = "s = a @ a.mT + torch.eye(4, device=device); "

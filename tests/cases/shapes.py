@@ -23,7 +23,7 @@ case(
     "x.chunk(2, 1), x.chunk(4, -1)",
     "x.tensor_split(4, -1), x.tensor_split([1, 3], 2)",
     "x.unbind(1)",
-    "list(x)",
+    "list(x), reversed(x)",
     "x.repeat(2, 1, 1, 3), x[0, 0].repeat((2, 1, 2)), x.tile((2, 2))",
     "x.repeat_interleave(2, dim=1), x.repeat_interleave(2)",
     "x.repeat_interleave(torch.tensor([2, 0, 1], device=device), dim=1)",
