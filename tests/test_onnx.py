@@ -66,6 +66,7 @@ def with_real_statistics(model, x):
         "F.adaptive_avg_pool2d(x, 1), F.adaptive_avg_pool2d(x, (3, 11)), F.adaptive_avg_pool2d(x, (4, 3))",
         "tuple(F.interpolate(x, scale_factor=s, mode=m) for s in (2, 1.5) for m in ('nearest', 'bilinear', 'bicubic'))",
         "F.interpolate(x, (16, 27), mode='bilinear', align_corners=True), F.interpolate(x, 3, mode='area')",
+        "F.interpolate(x[0], 20, mode='linear'), F.pad(x[0], (2, 1), 'reflect'), x.flip(2), x.flip(1, 2, 3)",
         "F.pad(x, (1, -2, 0, 3), value=2), *(F.pad(x, (1, 2, 0, 3), m) for m in ('reflect', 'replicate', 'circular'))",
         "tuple(f(x * 5) for f in (F.relu6, F.leaky_relu, F.gelu, F.silu, F.mish, F.elu, F.hardswish, F.softplus))",
         "x.softmax(1), x.log_softmax(-1), F.normalize(x), x.std((2, 3)), *x.max(1, True), x.argmin(), x.sum()",
@@ -84,9 +85,16 @@ def test_operations(code, opset):
     assert_agrees(data, model, x)
 
 
+def without_large_layers(model, features):
+    model.classifier = nn.Linear(features, 10)
+    return model
+
+
 SMALL_MODELS = {
     "lenet5": (models.lenet5, (1, 28, 28)),
     "resnet18": (models.resnet18, (3, 40, 33)),
+    "alexnet": (lambda: without_large_layers(models.alexnet(), 256 * 6 * 6), (3, 95, 64)),
+    "vgg11_bn": (lambda: without_large_layers(models.vgg11_bn(), 512 * 7 * 7), (3, 64, 33)),
     "mobilenet_v2": (lambda: models.mobilenet_v2(width_mult=0.25), (3, 40, 33)),
     "googlenet": (lambda: models.googlenet(aux_logits=False, transform_input=True, init_weights=False), (3, 40, 33)),
 }

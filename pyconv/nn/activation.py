@@ -158,6 +158,13 @@ class Softplus(Module):
         return self._settings("beta", "threshold")
 
 
+class Softsign(Module):
+    """x / (1 + |x|)."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.softsign(input)
+
+
 class Sigmoid(Module):
     """1 / (1 + exp(-x))."""
 
@@ -200,6 +207,13 @@ class LogSoftmax(_AlongDimension):
 
     def forward(self, input: Tensor) -> Tensor:
         return F.log_softmax(input, self.dim)
+
+
+class Softmax2d(Module):
+    """Softmax over the channels of each pixel."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.softmax(input, -3)
 
 
 class GLU(_AlongDimension):

@@ -146,8 +146,9 @@ def dirac_(tensor: Tensor, groups: int = 1) -> Tensor:
     if tensor.ndim not in (3, 4, 5) or tensor.shape[0] % groups:
         raise ValueError(f"dirac_: shape {tuple(tensor.shape)} is not that of a convolution in {groups} group(s)")
     values = np.zeros(tensor.shape, np.float32)
+    centres = values.T[tuple(size // 2 for size in reversed(tensor.shape[2:]))].T
     per_group = tensor.shape[0] // groups
     channels = np.arange(min(per_group, tensor.shape[1]))
     for group in range(groups):
-        values[(group * per_group + channels, channels, *(size // 2 for size in tensor.shape[2:]))] = 1
+        centres[group * per_group + channels, channels] = 1
     return _assign(tensor, values)

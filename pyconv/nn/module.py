@@ -11,7 +11,7 @@ from pyconv._tensor import Tensor
 from pyconv.autograd.hooks import RemovableHandle
 from pyconv.nn.hooks import Hook, Hooks, add_hook
 from pyconv.nn.parameter import Parameter
-from pyconv.nn.state import IncompatibleKeys, load_state
+from pyconv.nn.state import EXTRA_STATE, IncompatibleKeys, load_state
 from pyconv.ops.convert import parse_to
 
 M = TypeVar("M", bound="Module")
@@ -282,6 +282,8 @@ class Module:
         for name, saved in (self._parameter_names | self._buffer_names).items():
             if saved and (tensor := attributes[name]) is not None:
                 state[prefix + name] = tensor if keep_vars else tensor.detach()
+        if hasattr(type(self), "get_extra_state"):
+            state[prefix + EXTRA_STATE] = self.get_extra_state()
         for name in self._child_names:
             if (child := attributes[name]) is not None:
                 child.state_dict(destination=state, prefix=f"{prefix}{name}.", keep_vars=keep_vars)

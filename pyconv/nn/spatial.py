@@ -95,6 +95,24 @@ class CircularPad2d(_Pad):
     _mode = "circular"
 
 
+class ZeroPad1d(ZeroPad2d):
+    """Pads signals with zeros. `padding` is one size, or (left, right)."""
+
+    _sides = 2
+
+
+class ConstantPad1d(ConstantPad2d):
+    """Pads signals with `value`."""
+
+    _sides = 2
+
+
+class ReflectionPad1d(ReflectionPad2d):
+    """Pads signals with their mirror image."""
+
+    _sides = 2
+
+
 class Upsample(Module):
     """Resizes to `size`, or by `scale_factor`; see `functional.interpolate`."""
 

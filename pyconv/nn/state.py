@@ -12,6 +12,8 @@ from pyconv.nn.parameter import Parameter
 if TYPE_CHECKING:
     from pyconv.nn.module import Module
 
+EXTRA_STATE = "_extra_state"  # the key of what a module's own `get_extra_state` returns
+
 
 class IncompatibleKeys(NamedTuple):
     """What `load_state_dict` did not find in the state, and what it did not find in the module."""
@@ -48,8 +50,10 @@ def load_state(module: Module, state: Mapping[str, Any], strict: bool, assign: b
     with pyconv.no_grad():
         for key in shared:
             target, value = own[key], state[key]
-            if assign:
-                path, _, name = key.rpartition(".")
+            path, _, name = key.rpartition(".")
+            if name == EXTRA_STATE:
+                module.get_submodule(path).set_extra_state(value)
+            elif assign:
                 adopted = Parameter(value, target.requires_grad) if isinstance(target, Parameter) else value
                 setattr(module.get_submodule(path), name, adopted)
             else:
@@ -58,6 +62,8 @@ def load_state(module: Module, state: Mapping[str, Any], strict: bool, assign: b
 
 
 def _mismatch(key: str, target: Tensor, value: object) -> str | None:
+    if key.rpartition(".")[2] == EXTRA_STATE:
+        return None
     if not isinstance(value, Tensor):
         return f"'{key}' should be a tensor, but the checkpoint holds a {type(value).__name__}."
     if value.shape != target.shape:

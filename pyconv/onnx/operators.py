@@ -239,7 +239,9 @@ def _resample(op: Resample, site: _Site) -> str:
         factors = [1] * leading + [rule.outputs // rule.inputs for rule in rules]
         return site.add("Resize", x, "", site.constant(factors, dtypes.float32), **settings)
     for dim, rule in enumerate(rules, leading):
-        if mode in taps.COPYING_MODES:
+        if rule == taps.unchanged(rule.inputs):
+            continue
+        if rule.mode in taps.COPYING_MODES:
             x = site.add("Gather", x, site.constant(taps.table(rule, False)[0][:, 0]), axis=dim)
         else:
             x = _filter_by_matrix(site, x, dim, rule)
@@ -248,7 +250,7 @@ def _resample(op: Resample, site: _Site) -> str:
 
 def _as_resize(rules: Sequence[Filter]) -> dict[str, str] | None:
     """The settings of ONNX's Resize for an enlargement by whole factors, where all engines agree on its rounding."""
-    if len(rules) != 2 or any(rule.outputs % rule.inputs or rule.antialias for rule in rules):
+    if rules[0].mode != rules[1].mode or any(rule.outputs % rule.inputs or rule.antialias for rule in rules):
         return None
     by_edges = all(math.isclose(rule.scale * rule.outputs, rule.inputs) for rule in rules)
     by_centres = all(math.isclose(rule.scale * (rule.outputs - 1), rule.inputs - 1) for rule in rules)

@@ -37,6 +37,8 @@ class _Elements:
 
 class _Pickler(pickle._Pickler):  # the Python one: the C one cannot be made to write a name
     write: Any
+    memo: Any
+    memoize: Any
 
     def __init__(self, file: IO[bytes], protocol: int) -> None:
         super().__init__(file, protocol)
@@ -54,7 +56,7 @@ class _Pickler(pickle._Pickler):  # the Python one: the C one cannot be made to 
             self.write(pickle.REDUCE)
             self.memoize(obj)
         else:
-            super().save(obj, save_persistent_id)
+            super().save(obj, save_persistent_id)  # type: ignore[misc]
 
     def persistent_id(self, obj: Any) -> Any:
         if not isinstance(obj, _Elements):

@@ -26,7 +26,7 @@ case(
 )
 case("F.normalize(x)", x=given([[0.0, 0.0], [3.0, 4.0]]))
 case(
-    "F.group_norm(x, 3, w, b), F.group_norm(x, 1)",
+    "F.group_norm(x, 3, w, b), F.group_norm(x, 1), F.group_norm(x[:, :, 0, 0], 2, w)",
     "F.instance_norm(x, weight=w, bias=b)",
     "m, v = b.detach().clone(), w.detach().clone(); F.instance_norm(x, m, v, momentum=0.3), m, v",
     "F.instance_norm(x, b.detach(), w.detach(), use_input_stats=False)",

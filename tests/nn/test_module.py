@@ -127,6 +127,22 @@ def test_state_dict_shares_memory_and_assign_adopts():
     assert layer.weight.dtype is pyconv.float64 and layer.weight.requires_grad
 
 
+def test_extra_state_travels_with_the_weights():
+    class Labelled(nn.Module):
+        labels = ()
+
+        def get_extra_state(self):
+            return self.labels
+
+        def set_extra_state(self, state):
+            self.labels = state
+
+    source, target = nn.Sequential(Labelled()), nn.Sequential(Labelled())
+    source[0].labels = ("cat", "dog")
+    target.load_state_dict(source.state_dict())
+    assert (list(source.state_dict()), target[0].labels) == (["0._extra_state"], ("cat", "dog"))
+
+
 def hooked(lib):
     model, seen = lib.nn.Sequential(lib.nn.PReLU(), lib.nn.Tanh(), lib.nn.PReLU()), []
 

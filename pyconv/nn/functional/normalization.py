@@ -2,21 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
-import pyconv
 from pyconv._tensor import Tensor
 from pyconv.nn.functional.precision import narrowed
-from pyconv.ops.composite import widened
+from pyconv.ops.batch_norm import batch_norm
+from pyconv.ops.composite import widened, with_gradient
 from pyconv.ops.padding import pad
-
-
-def _moments(input: Tensor, first_dim: int) -> tuple[Tensor, Tensor, Tensor]:
-    """The mean over the dimensions from `first_dim` on, the deviations from it, and their mean square."""
-    dims = tuple(range(first_dim, input.ndim))
-    mean = input.mean(dims, keepdim=True)
-    centred = input - mean
-    return mean, centred, (centred * centred).mean(dims, keepdim=True)
 
 
 def _per_channel(name: str, values: Tensor, input: Tensor) -> Tensor:
@@ -25,9 +18,50 @@ def _per_channel(name: str, values: Tensor, input: Tensor) -> Tensor:
     return values.reshape(-1, *[1] * (input.ndim - 2))
 
 
-def _scale_and_shift(name: str, input: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
-    scaled = input if weight is None else input * _per_channel(name, weight, input)
-    return scaled if bias is None else scaled + _per_channel(name, bias, input)
+def _scale_and_shift(name: str, input: Tensor, weight: Tensor | None, bias: Tensor | None) -> tuple[Tensor, Tensor]:
+    return (
+        input.new_ones(()) if weight is None else _per_channel(name, weight, input),
+        input.new_zeros(()) if bias is None else _per_channel(name, bias, input),
+    )
+
+
+def _over_space(x: Tensor) -> Tensor:
+    return x.mean(tuple(range(2, x.ndim)), keepdim=True) if x.ndim > 2 else x
+
+
+def _over_group(x: Tensor, groups: int) -> Tensor:
+    """For each channel of (N, C, 1, ...), the mean of its group."""
+    if groups == x.shape[1]:
+        return x
+    grouped = x.reshape(x.shape[0], groups, x.shape[1] // groups)
+    return grouped.mean(2, keepdim=True).expand_as(grouped).reshape(x.shape)
+
+
+def _standardised(x: Tensor, groups: int, scale: Tensor, shift: Tensor, eps: float) -> tuple[Tensor, Tensor, Tensor]:
+    """Group norm's result, mean and variance.
+
+    Every pass over the whole map works channel by channel, along its memory; only small tensors are regrouped.
+    """
+    wide = widened(x.detach())
+    mean = _over_group(_over_space(wide), groups)
+    centred = wide - mean
+    variance = _over_group(_over_space(centred * centred), groups)
+    inverse = (variance + eps).rsqrt()
+    result = centred * (inverse * scale.detach()) + shift.detach()
+    with_gradient((result,), (x, scale, shift, mean, inverse), _standardised_gradient, (groups,))
+    return result, mean, variance
+
+
+def _standardised_gradient(
+    grad: Tensor, x: Tensor, scale: Tensor, shift: Tensor, mean: Tensor, inverse: Tensor, groups: int
+) -> tuple[Tensor, Tensor, Tensor]:
+    unit = (x - mean) * inverse
+    by_scale, by_shift = _over_space(grad * unit), _over_space(grad)
+    by_x = (
+        grad * scale - _over_group(by_shift * scale, groups) - unit * _over_group(by_scale * scale, groups)
+    ) * inverse
+    size = math.prod(x.shape[2:])
+    return by_x, by_scale * size, by_shift * size
 
 
 def group_norm(
@@ -36,9 +70,8 @@ def group_norm(
     """Normalise each sample over each of `num_groups` groups of its channels."""
     if input.ndim < 2 or num_groups <= 0 or input.shape[1] % num_groups:
         raise RuntimeError(f"group_norm: the channels of {tuple(input.shape)} do not divide into {num_groups} groups")
-    _, centred, variance = _moments(widened(input).unflatten(1, (num_groups, input.shape[1] // num_groups)), 2)
-    normalised = (centred * (variance + eps).rsqrt()).flatten(1, 2)
-    return narrowed(_scale_and_shift("group_norm", normalised, weight, bias), input)
+    result, _, _ = _standardised(input, num_groups, *_scale_and_shift("group_norm", input, weight, bias), eps)
+    return narrowed(result, input)
 
 
 def instance_norm(
@@ -53,22 +86,19 @@ def instance_norm(
 ) -> Tensor:
     """Normalise each channel of each sample, by its own statistics or by the running ones."""
     name = "instance_norm"
-    if use_input_stats:
-        size = pyconv.Size(input.shape[2:]).numel()
-        if size == 1:
-            raise ValueError(f"{name}: expected more than 1 value in each channel, got shape {tuple(input.shape)}")
-        mean, centred, variance = _moments(widened(input), 2)
-        with pyconv.no_grad():
-            for running, batch, correction in ((running_mean, mean, 1.0), (running_var, variance, size / (size - 1))):
-                if running is not None:
-                    old = _per_channel(name, running, input)
-                    old += momentum * (correction * batch.mean(0) - old)
-    elif running_mean is None or running_var is None:
-        raise RuntimeError(f"{name}: use_input_stats=False needs running_mean and running_var")
-    else:
-        centred = widened(input) - _per_channel(name, running_mean, input)
-        variance = _per_channel(name, running_var, input)
-    return _scale_and_shift(name, centred * (variance + eps).rsqrt(), weight, bias).to(input.dtype)
+    if not use_input_stats:
+        if running_mean is None or running_var is None:
+            raise RuntimeError(f"{name}: use_input_stats=False needs running_mean and running_var")
+        return batch_norm(input, running_mean, running_var, weight, bias, eps=eps)
+    size = math.prod(input.shape[2:])
+    if size == 1:
+        raise ValueError(f"{name}: expected more than 1 value in each channel, got shape {tuple(input.shape)}")
+    result, mean, variance = _standardised(input, input.shape[1], *_scale_and_shift(name, input, weight, bias), eps)
+    for running, batch, correction in ((running_mean, mean, 1.0), (running_var, variance, size / (size - 1))):
+        if running is not None:
+            old = _per_channel(name, running.detach(), input)
+            old += momentum * (correction * batch.mean(0) - old)
+    return result.to(input.dtype)
 
 
 def layer_norm(
@@ -84,8 +114,9 @@ def layer_norm(
     if any(tuple(other) != shape for other in given):
         found = ", ".join(str(tuple(other)) for other in given)
         raise RuntimeError(f"layer_norm: the input's end, the weight and the bias must have shape {shape}, got {found}")
-    _, centred, variance = _moments(widened(input), input.ndim - len(shape))
-    output = centred * (variance + eps).rsqrt()
+    wide, dims = widened(input), tuple(range(-len(shape), 0))
+    centred = wide - wide.mean(dims, keepdim=True)
+    output = centred * ((centred * centred).mean(dims, keepdim=True) + eps).rsqrt()
     output = output if weight is None else output * weight
     return narrowed(output if bias is None else output + bias, input)
 
