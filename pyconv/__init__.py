@@ -7,6 +7,7 @@ from typing import Any
 from _pyconv import OutOfMemoryError, get_num_threads
 
 from pyconv import autograd, fusion, linalg, random
+from pyconv._switches import compile, use_deterministic_algorithms
 from pyconv._tensor import Tensor
 from pyconv._typed_tensors import (
     BoolTensor,
@@ -282,13 +283,13 @@ __all__ = [
     "autocast", "autograd", "baddbmm", "bernoulli", "bfloat16", "bincount", "bitwise_and", "bitwise_left_shift",
     "bitwise_not", "bitwise_or", "bitwise_right_shift", "bitwise_xor", "bmm", "bool", "broadcast_shapes",
     "broadcast_tensors", "broadcast_to", "bucketize", "cat", "cdist", "ceil", "channels_last", "chunk", "clamp",
-    "clamp_max", "clamp_min", "clip", "clone", "column_stack", "concat", "concatenate", "contiguous_format", "conv2d",
-    "conv_transpose2d", "copysign", "corrcoef", "cos", "cosh", "count_nonzero", "cov", "cummax", "cummin", "cumprod",
-    "cumsum", "default_generator", "deg2rad", "det", "detach", "device", "diag", "diag_embed", "diagonal", "diff",
-    "dist", "div", "divide", "dot", "double", "dtype", "e", "einsum", "empty", "empty_like", "enable_grad", "eq",
-    "equal", "erf", "erfc", "erfinv", "exp", "exp2", "explain", "expm1", "eye", "finfo", "flatten", "flip", "fliplr",
-    "flipud", "float", "float16", "float32", "float64", "floor", "floor_divide", "fmod", "frac", "from_dlpack",
-    "from_numpy", "frombuffer", "full", "full_like", "fusion", "gather", "ge", "get_default_dtype",
+    "clamp_max", "clamp_min", "clip", "clone", "column_stack", "compile", "concat", "concatenate", "contiguous_format",
+    "conv2d", "conv_transpose2d", "copysign", "corrcoef", "cos", "cosh", "count_nonzero", "cov", "cummax", "cummin",
+    "cumprod", "cumsum", "default_generator", "deg2rad", "det", "detach", "device", "diag", "diag_embed", "diagonal",
+    "diff", "dist", "div", "divide", "dot", "double", "dtype", "e", "einsum", "empty", "empty_like", "enable_grad",
+    "eq", "equal", "erf", "erfc", "erfinv", "exp", "exp2", "explain", "expm1", "eye", "finfo", "flatten", "flip",
+    "fliplr", "flipud", "float", "float16", "float32", "float64", "floor", "floor_divide", "fmod", "frac",
+    "from_dlpack", "from_numpy", "frombuffer", "full", "full_like", "fusion", "gather", "ge", "get_default_dtype",
     "get_float32_matmul_precision", "get_num_threads", "get_rng_state", "greater", "greater_equal", "gt", "half",
     "histc", "hstack", "hypot", "iinfo", "index_add", "index_copy", "index_fill", "index_put", "index_select", "inf",
     "inference_mode", "initial_seed", "int", "int16", "int32", "int64", "int8", "inverse", "is_autocast_enabled",
@@ -307,7 +308,8 @@ __all__ = [
     "square", "squeeze", "stack", "std", "std_mean", "sub", "subtract", "sum", "swapaxes", "t", "take",
     "take_along_dim", "tan", "tanh", "tensor", "tensor_split", "tensordot", "tile", "topk", "trace", "transpose",
     "tril", "tril_indices", "triu", "triu_indices", "true_divide", "trunc", "uint8", "unbind", "unflatten", "unique",
-    "unravel_index", "unsqueeze", "var", "var_mean", "vstack", "where", "xlogy", "zeros", "zeros_like",
+    "unravel_index", "unsqueeze", "use_deterministic_algorithms", "var", "var_mean", "vstack", "where", "xlogy",
+    "zeros", "zeros_like",
 ]  # fmt: skip
 
 # Imported on first use, which keeps `import pyconv` quick.

@@ -134,7 +134,8 @@ class Elementwise(Pointwise):
 
 def elementwise(function: str, *operands: Any) -> Tensor:
     """One instruction of `map` on tensors and numbers, of which at least one is a tensor."""
-    tensors, numbers, kinds = [], [], []
+    tensors, numbers = [], []
+    kinds: list[type | None] = []
     for x in operands:
         kind = type(x)
         if isinstance(x, TensorBase):

@@ -12,7 +12,7 @@ def for_each(method: Callable[..., Any]) -> Callable[..., Any]:
 
     def call(tensors: Sequence[Any], *args: Any, **named: Any) -> Any:
         if name.startswith(("addcmul", "addcdiv")) and len(args) == 3:
-            args, named = args[:2], {"value": args[2]}
+            args, named = args[:-1], {"value": args[-1]}
         if any(isinstance(arg, (list, tuple)) and len(arg) != len(tensors) for arg in (*args, *named.values())):
             raise RuntimeError(f"_foreach_{name}: the lists must all have the length {len(tensors)}")
 
