@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 import torch
-from pyconv.nn import functional as F
 
 import pyconv
 from pyconv.engine import recorder
+from pyconv.nn import functional as F
 
 
 def test_batch_norm_of_a_large_mean():
