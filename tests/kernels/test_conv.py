@@ -38,7 +38,7 @@ class Layer:
     residual: bool = True
     threads: int = 2
     dtype: str = "float32"
-    tile: int = 0  # runs the Winograd kernels instead
+    tile: tuple | None = None  # runs the Winograd kernels instead
     algorithm: str = "implicit_gemm"  # on a GPU
     tf32: bool = False
 

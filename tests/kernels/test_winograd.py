@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from kernels.test_conv import ACTIVATIONS, Layer, check, reference, run_passes
 
-from pyconv.ops.conv_winograd import TILES
+from pyconv.ops.conv_winograd import AVOIDED, TILES
 
 ALGORITHMS = [(taps, stride, tile) for (taps, stride), tiles in TILES.items() for tile in tiles]
 
@@ -18,7 +18,7 @@ def target(request):
 
 
 def random_layers(taps, stride, tile, count):
-    rng = np.random.default_rng([taps, stride, tile])
+    rng = np.random.default_rng([taps, stride, *tile])
 
     def pick(*choices):
         return choices[rng.integers(len(choices))]
@@ -53,14 +53,14 @@ def test_random_geometries(target, algorithm):
 @pytest.mark.parametrize(
     "layer",
     [
-        Layer(5, (30, 34), 20, 70, pool="max", activation="relu", tile=4),
-        Layer(3, (33, 33), 270, 9, threads=3, tile=4),
-        Layer(1, (7, 7), 300, 150, threads=16, tile=4),
-        Layer(70, (4, 4), 16, 150, tile=2, threads=16),
-        Layer(17, (8, 8), 24, 280, tile=2, pool="avg"),
-        Layer(9, (14, 14), 80, 24, (2, 2), padding=(0, 1, 0, 1), pool="max", tile=7),
-        Layer(6, (2, 2), 40, 70, pool="max", tile=2),
-        Layer(6, (1, 2), 40, 70, tile=2),
+        Layer(5, (30, 34), 20, 70, pool="max", activation="relu", tile=(4, 4)),
+        Layer(3, (33, 33), 270, 9, threads=3, tile=(4, 4)),
+        Layer(1, (7, 7), 300, 150, threads=16, tile=(4, 4)),
+        Layer(70, (4, 4), 16, 150, tile=(2, 2), threads=16),
+        Layer(17, (8, 8), 24, 280, tile=(2, 2), pool="avg"),
+        Layer(9, (14, 14), 80, 24, (2, 2), padding=(0, 1, 0, 1), pool="max", tile=(7, 7)),
+        Layer(6, (2, 2), 40, 70, pool="max", tile=(2, 2)),
+        Layer(6, (1, 2), 40, 70, tile=(2, 2)),
     ],
 )
 def test_large_and_tiny_layers(target, layer):
@@ -69,7 +69,8 @@ def test_large_and_tiny_layers(target, layer):
 
 def one_layer(algorithm, batch, inputs, outputs, **options):
     taps, stride, tile = algorithm
-    return Layer(batch, (8, 8), inputs, outputs, (taps, taps), (stride, stride), extras=False, tile=tile, **options)
+    shape = (batch, (8, 8), inputs, outputs, (taps, taps), (stride, stride), (taps // 2,) * 4)
+    return Layer(*shape, extras=False, tile=tile, **options)
 
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS, ids=str)
@@ -78,16 +79,30 @@ def test_long_sums_keep_the_promise(target, algorithm):
     check(target, one_layer(algorithm, 512, 4, 4, threads=1))
 
 
+def only(array, *index):
+    kept = np.zeros_like(array)
+    kept[index] = array[index]
+    return kept
+
+
 @pytest.mark.parametrize("algorithm", ALGORITHMS, ids=str)
-def test_a_large_mean_keeps_the_promise(target, algorithm):
-    layer = one_layer(algorithm, 4, 64, 16)
+def test_uneven_inputs_keep_the_promise(target, algorithm):
+    """A large mean, and values only at those places of a tile or filter whose errors are amplified most."""
+    layer = one_layer(algorithm, 2, 32, 16)
     given = reference(layer)[0]
-    given = given | {"x": given["x"] + 100, "dy": given["dy"] + 100}
-    exact = run_passes(
-        "portable", replace(layer, tile=0, dtype="float64"), {n: a.astype(float) for n, a in given.items()}
-    )
-    for name, value in run_passes(target, layer, given).items():
-        assert np.linalg.norm(value - exact[name]) <= 1e-5 * np.linalg.norm(exact[name]), name
+    x, w, dy = given["x"], given["w"], given["dy"]
+    for change in (
+        {"x": x + 100, "dy": dy + 100},
+        {"x": only(x, ..., 3, 4, slice(None))},
+        {"dy": only(dy, ..., 0, 0, slice(None))},
+        {"w": only(w, 0, 0), "dy": np.broadcast_to(dy[:, :1, :1], dy.shape).copy()},
+    ):
+        doubles = {name: array.astype(float) for name, array in (given | change).items()}
+        exact = run_passes("portable", replace(layer, tile=None, dtype="float64"), doubles)
+        got = run_passes(target, layer, given | change)
+        for name, result in (("forward", "y"), ("input_grad", "dx"), ("weight_grad", "dw")):
+            if (name, layer.tile) not in AVOIDED:
+                assert np.linalg.norm(got[result] - exact[result]) <= 1e-5 * np.linalg.norm(exact[result]), name
 
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS, ids=str)
@@ -105,7 +120,7 @@ def test_a_bad_value_shows_and_stays_in_its_sample(target, algorithm, bad):
 
 
 def test_ties_in_a_flat_image_leave_the_weight_gradient_right(target):
-    layer = Layer(2, (10, 10), 8, 8, padding=(0, 0, 0, 0), pool="max", extras=False, tile=4)
+    layer = Layer(2, (10, 10), 8, 8, padding=(0, 0, 0, 0), pool="max", extras=False, tile=(4, 4))
     given = reference(layer)[0] | {"x": np.full((2, 10, 10, 8), 0.7, np.float32)}
     winners = run_passes(target, layer, given)["winners"]
     dw = run_passes(target, layer, given | {"winners": winners})["dw"]
@@ -113,7 +128,7 @@ def test_ties_in_a_flat_image_leave_the_weight_gradient_right(target):
 
 
 def test_results_repeat(target):
-    layer = Layer(5, (30, 34), 20, 70, pool="max", activation="relu", threads=5, tile=4)
+    layer = Layer(5, (30, 34), 20, 70, pool="max", activation="relu", threads=5, tile=(4, 4))
     first, second = (run_passes(target, layer, reference(layer)[0]) for _ in range(2))
     assert all(np.array_equal(first[name], second[name]) for name in first)
 
@@ -121,7 +136,7 @@ def test_results_repeat(target):
 @pytest.mark.parametrize(
     "change, message",
     [
-        ({"tile": 3}, "no Winograd algorithm"),
+        ({"tile": (3, 3)}, "no Winograd algorithm"),
         ({"groups": 2}, "one group"),
         ({"dilation": (2, 2)}, "no dilation"),
         ({"taps": (3, 2)}, "square filter"),
@@ -130,4 +145,4 @@ def test_results_repeat(target):
 )
 def test_other_layers_are_refused(target, change, message):
     with pytest.raises(ValueError, match=message):
-        check(target, replace(Layer(1, (6, 6), 2, 2, tile=4), **change))
+        check(target, replace(Layer(1, (6, 6), 2, 2, tile=(4, 4)), **change))

@@ -83,7 +83,7 @@ PYCONV_INLINE void apply(const Vec* x, Vec* y) {
   apply<Second>(between, y, std::make_index_sequence<Second.rows>());
 }
 
-#define PYCONV_UNROLLED(i, count) _Pragma("GCC unroll 10") for (int i = 0; i < count; ++i)
+#define PYCONV_UNROLLED(i, count) _Pragma("GCC unroll 16") for (int i = 0; i < count; ++i)
 
 // Moves on to the next plane. The compiler would rather keep a pointer to every plane, and spill them all.
 template <class T>
@@ -94,68 +94,81 @@ PYCONV_INLINE T* take(T*& pointer, int64_t plane) {
   return taken;
 }
 
-// One matrix of a scheme along both axes. The limit is the traffic between the first two caches, not arithmetic.
+// One matrix of a scheme, along one axis.
 template <const Scheme& S, Matrix Scheme::* part>
-struct Transform {
+struct Axis {
   static constexpr Factored factored = factor(distinct_rows(S.*part));
   static constexpr Matrix butterflies = factored.butterflies, halves = factored.halves,
                           halves_back = transposed(halves);
   static constexpr int points = halves.rows, side = halves.columns;
 
+  PYCONV_INLINE static void expand(const Vec* pixels, Vec* to) { apply<halves, butterflies>(pixels, to); }
+  PYCONV_INLINE static void contract(const Vec* from, Vec* pixels) { apply<butterflies, halves_back>(from, pixels); }
+};
+
+// Along both axes. The limit is the traffic between the first two caches, not arithmetic.
+template <const Scheme& Rows, const Scheme& Columns, Matrix Scheme::* part>
+struct Transform {
+  using Down = Axis<Rows, part>;
+  using Across = Axis<Columns, part>;
+  static constexpr Extent extent = {Down::side, Across::side};
+  static constexpr int points = Down::points * Across::points;
+
   static void expand(const float* const* pixels, int64_t offset, int64_t channels, float* planes, int64_t plane) {
     for (int64_t c = 0; c < channels; c += kLanes) {
-      Vec half_done[points][side], x[side], y[points];
-      for (int column = 0; column < side; ++column) {
-        PYCONV_UNROLLED(i, side) x[i] = load(pixels[i * side + column] + offset + c);
-        apply<halves, butterflies>(x, y);
-        PYCONV_UNROLLED(p, points) half_done[p][column] = y[p];
+      Vec half_done[Down::points][Across::side], x[kMaxSide], y[kMaxSide];
+      for (int column = 0; column < Across::side; ++column) {
+        PYCONV_UNROLLED(i, Down::side) x[i] = load(pixels[i * Across::side + column] + offset + c);
+        Down::expand(x, y);
+        PYCONV_UNROLLED(p, Down::points) half_done[p][column] = y[p];
       }
       float* to = planes + c;
-      for (int row = 0; row < points; ++row) {
-        apply<halves, butterflies>(half_done[row], y);
-        PYCONV_UNROLLED(p, points) store(take(to, plane), y[p]);
+      for (int row = 0; row < Down::points; ++row) {
+        Across::expand(half_done[row], y);
+        PYCONV_UNROLLED(p, Across::points) store(take(to, plane), y[p]);
       }
     }
   }
 
   static void contract(const float* planes, int64_t plane, int64_t channels, float* to, int64_t pitch) {
     for (int64_t c = 0; c < channels; c += kLanes) {
-      Vec half_done[side][points], x[points], y[side];
+      Vec half_done[Across::side][Down::points], x[kMaxSide], y[kMaxSide];
       const float* from = planes + c;
-      for (int row = 0; row < points; ++row) {
-        PYCONV_UNROLLED(p, points) x[p] = load(take(from, plane));
-        apply<butterflies, halves_back>(x, y);
-        PYCONV_UNROLLED(i, side) half_done[i][row] = y[i];
+      for (int row = 0; row < Down::points; ++row) {
+        PYCONV_UNROLLED(p, Across::points) x[p] = load(take(from, plane));
+        Across::contract(x, y);
+        PYCONV_UNROLLED(i, Across::side) half_done[i][row] = y[i];
       }
-      for (int column = 0; column < side; ++column) {
-        apply<butterflies, halves_back>(half_done[column], y);
-        PYCONV_UNROLLED(i, side) store(to + c + i * pitch + column * kBand, y[i]);
+      for (int column = 0; column < Across::side; ++column) {
+        Down::contract(half_done[column], y);
+        PYCONV_UNROLLED(i, Down::side) store(to + c + i * pitch + column * kBand, y[i]);
       }
     }
   }
 };
 
-void number_filter_planes(const Matrix& filter, int distinct, uint8_t* planes) {
-  for (int p = 0, row = -1; p < filter.rows; ++p) {
-    row += !repeats(filter, p);
-    for (int q = 0, column = -1; q < filter.rows; ++q) {
-      column += !repeats(filter, q);
-      *planes++ = row * distinct + column;
+void number_filter_planes(const Matrix& down, const Matrix& across, int distinct_across, uint8_t* planes) {
+  for (int p = 0, row = -1; p < down.rows; ++p) {
+    row += !repeats(down, p);
+    for (int q = 0, column = -1; q < across.rows; ++q) {
+      column += !repeats(across, q);
+      *planes++ = row * distinct_across + column;
     }
   }
 }
 
-template <const Scheme& S, bool with_weight_grad = true>
+template <const Scheme& Rows, const Scheme& Columns = Rows, bool with_weight_grad = true>
 Algorithm compile() {
-  using Data = Transform<S, &Scheme::data>;
-  using Filter = Transform<S, &Scheme::filter>;
-  using Result = Transform<S, &Scheme::result>;
-  // A sum of n products is off by about 2e-8 * sqrt(n) before amplification; either way that ends under 4e-6.
-  constexpr int64_t depth = amplification(S) < 6 ? 256 : 64;
-  Algorithm algorithm = {
-      Data::side, Filter::side, Result::side, Data::points * Data::points, Filter::points * Filter::points, depth};
-  static_assert(Data::points == S.data.rows && Result::points == S.data.rows);
-  number_filter_planes(S.filter, Filter::points, algorithm.filter_plane);
+  using Data = Transform<Rows, Columns, &Scheme::data>;
+  using Filter = Transform<Rows, Columns, &Scheme::filter>;
+  using Result = Transform<Rows, Columns, &Scheme::result>;
+  static_assert(Data::points == Rows.data.rows * Columns.data.rows && Result::points == Data::points);
+  // A sum of n products is off by about 2e-8 * sqrt(n), before amplification. Either way that ends near 4e-6 at most.
+  constexpr double amplified = amplification(Rows) * amplification(Columns);
+  static_assert(amplified < 25 * 25);
+  Algorithm algorithm = {Data::extent, Result::extent, Filter::extent.rows,
+                         Data::points, Filter::points, amplified < 10 * 10 ? 256 : 64};
+  number_filter_planes(Rows.filter, Columns.filter, Filter::Across::points, algorithm.filter_plane);
   algorithm.expand_inputs = Data::expand, algorithm.expand_taps = Filter::expand;
   algorithm.contract_outputs = Result::contract;
   if constexpr (with_weight_grad) algorithm.expand_outputs = Result::expand, algorithm.contract_taps = Filter::contract;
@@ -167,21 +180,33 @@ constexpr Scheme kScheme = make(tile, taps);
 constexpr Scheme kPaddedPair = padded_pair();
 
 struct Entry {
-  int taps, stride, tile;
+  int taps, stride;
+  Extent tile;
   Algorithm (*forward)(), (*input_grad)();
 };
 
-template <int taps, int tile>
-constexpr Entry kUnitStride = {taps, 1, tile, compile<kScheme<toom_cook, tile, taps>>,
-                               compile<kScheme<toom_cook, tile, taps>>};
-template <int taps, int tile>
-constexpr Entry kStrideTwo = {taps, 2, tile, compile<kScheme<halving, tile, taps>>,
-                              compile<kScheme<doubling, tile, taps>, false>};
+template <int taps, int rows, int columns, Scheme (*make)(int, int) = toom_cook>
+constexpr Entry unit_stride() {
+  constexpr auto both = compile<kScheme<make, rows, taps>, kScheme<make, columns, taps>>;
+  return {taps, 1, {rows, columns}, both, both};
+}
+
+template <int taps, int side>
+constexpr Entry stride_two() {
+  return {taps,
+          2,
+          {side, side},
+          compile<kScheme<halving, side, taps>>,
+          compile<kScheme<doubling, side, taps>, kScheme<doubling, side, taps>, false>};
+}
 
 // pyconv/ops/conv_winograd.py chooses among these.
 constexpr Entry kEntries[] = {
-    kUnitStride<2, 4>, kUnitStride<2, 7>, kUnitStride<3, 2>, kUnitStride<3, 4>, kUnitStride<3, 5>,
-    kUnitStride<5, 2>, kUnitStride<5, 4>, kStrideTwo<3, 4>,  kStrideTwo<4, 4>,
+    unit_stride<2, 4, 4>(), unit_stride<2, 7, 7>(), unit_stride<3, 2, 2>(),
+    unit_stride<3, 4, 4>(), unit_stride<3, 5, 5>(), unit_stride<3, 4, 8>(),
+    unit_stride<5, 2, 2>(), unit_stride<5, 4, 4>(), unit_stride<7, 4, 4, in_halves>(),
+    stride_two<3, 4>(),     stride_two<4, 4>(),     stride_two<5, 4>(),
+    stride_two<7, 4>(),
 };
 
 bool is_padded_pair(const ConvShape& s) {
@@ -199,11 +224,11 @@ Algorithm find_algorithm(const Call& call, const ConvCall& conv, ConvPass pass) 
                "Winograd convolution needs a square filter and stride, one group and no dilation");
   const Entry* found = nullptr;
   for (const Entry& entry : kEntries) {
-    if (entry.taps == shape.R && entry.stride == shape.rows.stride && entry.tile == call.integer("tile"))
-      found = &entry;
+    const std::vector<int64_t> tile = {entry.tile.rows, entry.tile.columns};
+    if (entry.taps == shape.R && entry.stride == shape.rows.stride && tile == call.integers("tile")) found = &entry;
   }
   call.require(found, "there is no Winograd algorithm for this filter, stride and tile");
-  if (found->tile == 2 && is_padded_pair(shape)) return compile<kPaddedPair>();
+  if (found->tile.area() == 4 && is_padded_pair(shape)) return compile<kPaddedPair>();
   return pass == ConvPass::InputGrad ? found->input_grad() : found->forward();
 }
 

@@ -39,7 +39,7 @@ class Forward {
     const int64_t points = algorithm.points;
     const int64_t filter_floats = algorithm.filter_points * reads_ * writes_;
     shares_filter_ = tiles_ >= 2 * writes_ && filter_floats <= kSharedFloats;
-    int64_t most_depth = algorithm.depth;
+    int64_t most_depth = 256;
     if (shares_filter_) {
       band_ = even_part(writes_, kBand, kLanes);
       const int64_t most_tiles = filter_floats > (1 << 20) ? 48 : 24;
@@ -159,7 +159,7 @@ class Forward {
     const bool packs = gradient_ || width % kLanes;
     const int64_t pitch = packs ? round_up(width, kLanes) : writes_;
     const Planes& planes = product_.b;
-    const float* pixels[kMaxSide * kMaxSide];
+    const float* pixels[kMaxTaps * kMaxTaps];
     for (int64_t first = rows.begin; first < rows.end; first += kPackedRows) {
       const int64_t count = std::min(kPackedRows, rows.end - first);
       for (int tap = 0; tap < taps; ++tap) {

@@ -1,6 +1,7 @@
 // Where the tiles of each pass lie on its two maps.
 #pragma once
 
+#include "cpu/winograd/scheme.h"
 #include "cpu/winograd/tiles.h"
 
 namespace pyconv::PYCONV_TARGET::winograd {
@@ -12,24 +13,26 @@ struct Tiling {
 
 // x and y, or x and dy. If `whole_windows`, no square of tiles cuts a window of the pool.
 inline Tiling forward_tiling(const ConvShape& s, const Algorithm& algorithm, bool whole_windows) {
-  const int pooled = s.pool != FusedPool::None, tile = algorithm.outputs, step = tile * s.rows.stride;
-  const int square = whole_windows && pooled && tile % 2 ? 2 : 1;
-  const Grid grid = {s.N, ceil_div(s.stored_rows() << pooled, square * tile),
-                     ceil_div(s.stored_columns() << pooled, square * tile), square};
+  const int pooled = s.pool != FusedPool::None, stride = s.rows.stride;
+  const Extent tile = algorithm.outputs, step = {tile.rows * stride, tile.columns * stride};
+  const int square = whole_windows && pooled && (tile.rows | tile.columns) % 2 ? 2 : 1;
+  const Grid grid = {s.N, ceil_div(s.stored_rows() << pooled, square * tile.rows),
+                     ceil_div(s.stored_columns() << pooled, square * tile.columns), square};
   return {{grid, s.H, s.W, s.C, FusedPool::None, algorithm.inputs, step, -s.rows.padding, -s.columns.padding},
           {grid, s.stored_rows(), s.stored_columns(), s.K, s.pool, tile, tile, 0, 0}};
 }
 
 // dy and dx: a forward pass at stride 1, over dy with the stride's gaps put back and with the opposite padding.
 inline Tiling input_grad_tiling(const ConvShape& s, const Algorithm& algorithm) {
-  const int stride = s.rows.stride, tile = algorithm.outputs, step = tile / stride;
-  const int64_t gap = stride == 2 && s.R % 2;  // doubling() starts each tile this far before a pixel of dy
+  const int stride = s.rows.stride;
+  const Extent tile = algorithm.outputs, step = {tile.rows / stride, tile.columns / stride};
+  const int64_t gap = stride == 2 ? doubling_gap(s.R) : 0;
   const auto first_output = [&](const ConvAxis& axis) { return -((s.R - 1 - axis.padding - gap) & (stride - 1)); };
   const auto first_input = [&](const ConvAxis& axis) {
     return (first_output(axis) - (s.R - 1 - axis.padding) + gap) / stride;
   };
   const int64_t top = first_output(s.rows), left = first_output(s.columns);
-  const Grid grid = {s.N, ceil_div(s.H - top, tile), ceil_div(s.W - left, tile)};
+  const Grid grid = {s.N, ceil_div(s.H - top, tile.rows), ceil_div(s.W - left, tile.columns)};
   return {{grid, s.stored_rows(), s.stored_columns(), s.K, s.pool, algorithm.inputs, step, first_input(s.rows),
            first_input(s.columns)},
           {grid, s.H, s.W, s.C, FusedPool::None, tile, tile, top, left}};

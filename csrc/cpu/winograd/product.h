@@ -63,8 +63,9 @@ struct Product {
     int64_t a_rows[kMaxTileRows], c_rows[kMaxTileRows];
     for (int i = 0; i < kMaxTileRows; ++i) a_rows[i] = i * a_row, c_rows[i] = i * c.width;
     Tile tile;
-    tile.a_rows = a_rows, tile.a_step = weight_grad ? a.width : 1, tile.b_step = b.width, tile.length = depth;
+    tile.a_rows = a_rows, tile.a_step = weight_grad ? a.width : 1, tile.b_step = b.width;
     tile.c_rows = c_rows;
+    const int64_t slice = even_part(depth, algorithm.depth);
     const auto pace = [&](int64_t floats, int64_t calls) { return std::min(kLine, ceil_div(floats, calls * depth)); };
     tile.streams[0].step = pace((weight_grad ? depth : rows) * a.width, steps(rows, columns));
     tile.streams[1].step = pace(depth * b.width, steps(rows, b.width));
@@ -73,17 +74,24 @@ struct Product {
       before(p);
       const int b_plane = weight_grad ? p : algorithm.filter_plane[p],
                 c_plane = weight_grad ? algorithm.filter_plane[p] : p;
-      tile.b = right + b_plane * b.plane, tile.streams[0].at = left + a.plane;
-      for (int64_t column = 0; column < columns; column += b.width, tile.b += b.chunk) {
+      const float* panel = right + b_plane * b.plane;
+      tile.streams[0].at = left + a.plane;
+      for (int64_t column = 0; column < columns; column += b.width, panel += b.chunk) {
         const int vectors = vectors_for(std::min(b.width, columns - column));
-        tile.columns = vectors * kLanes, tile.streams[1].at = tile.b + b.plane;
+        tile.columns = vectors * kLanes, tile.streams[1].at = panel + b.plane;
         for (int64_t row = 0, count; row < rows; row += count) {
           count = next_tile_rows(rows - row, tile_rows(vectors));
-          tile.a = left + row * a_row, tile.c = result + c_plane * c.plane + row * c.width + column;
-          tile.addend = accumulate || c_plane < written ? tile.c : nullptr;
+          const TileKernel kernel =
+              streaming && vectors == kTileVectors ? streaming_tile_kernel(count) : tile_kernel(count, vectors);
+          tile.c = result + c_plane * c.plane + row * c.width + column;
           ahead.first.step(), ahead.second.step();
-          (streaming && vectors == kTileVectors ? streaming_tile_kernel(count) : tile_kernel(count, vectors))(tile);
-          for (Stream& stream : tile.streams) stream.at += depth * stream.step;
+          for (int64_t k = 0; k < depth; k += slice) {
+            tile.a = left + row * a_row + k * tile.a_step, tile.b = panel + k * b.width,
+            tile.length = std::min(slice, depth - k);
+            tile.addend = k || accumulate || c_plane < written ? tile.c : nullptr;
+            kernel(tile);
+            for (Stream& stream : tile.streams) stream.at += tile.length * stream.step;
+          }
         }
       }
       written = std::max(written, c_plane + 1);

@@ -24,7 +24,7 @@ struct Scheme {
 
 constexpr Scheme empty_scheme(int inputs, int taps, int outputs) { return {{0, inputs}, {0, taps}, {0, outputs}}; }
 
-// The factor by which a scheme, in two dimensions, enlarges the rounding errors of its products.
+// The factor by which a scheme, enlarges the mean square of the rounding errors of its products.
 constexpr double amplification(const Scheme& scheme) {
   auto power = [](const Matrix& matrix, int point) {
     double sum = 0;
@@ -40,7 +40,7 @@ constexpr double amplification(const Scheme& scheme) {
 
 // By the number of points: those beside infinity, from a search for the least amplification. Opposite points are
 // neighbours, since their rows share sums. The usual 0, ±1, ±2 would more than double the error of six points.
-constexpr double kFinitePoints[9][7] = {
+constexpr double kFinitePoints[11][9] = {
     {},
     {},
     {0},
@@ -50,6 +50,8 @@ constexpr double kFinitePoints[9][7] = {
     {0, 2 / 3., -2 / 3., 1.5, -1.5},
     {0.28125, -0.28125, 0.84375, -0.84375, 1.75, -1.75},
     {0, 1, -1, 0.5, -0.5, 2, -2},
+    {},
+    {0, 0.421875, -0.421875, 0.8125, -0.8125, 1.234375, -1.234375, 2.375, -2.375},
 };
 
 // F(outputs, taps), by Toom and Cook: `filter` and `result` evaluate polynomials, and `data` interpolates.
@@ -95,6 +97,18 @@ constexpr void append(Matrix& whole, const Matrix& part, int first, int step) {
   }
 }
 
+// A long filter as the sum of its two halves. For seven taps this is both faster and more accurate than F(2, 7).
+constexpr Scheme in_halves(int outputs, int taps) {
+  Scheme scheme = empty_scheme(outputs + taps - 1, taps, outputs);
+  for (const int first : {0, taps / 2}) {
+    const Scheme part = toom_cook(outputs, first ? taps - first : taps / 2);
+    append(scheme.data, part.data, first, 1);
+    append(scheme.filter, part.filter, first, 1);
+    append(scheme.result, part.result, 0, 1);
+  }
+  return scheme;
+}
+
 // Stride 2: the even taps meet only the even inputs, and the odd taps the odd ones.
 constexpr Scheme halving(int outputs, int taps) {
   Scheme scheme = empty_scheme(2 * outputs - 2 + taps, taps, outputs);
@@ -107,14 +121,17 @@ constexpr Scheme halving(int outputs, int taps) {
   return scheme;
 }
 
+// Chosen so that, with the usual padding, the first tile of dx starts at its edge.
+constexpr int doubling_gap(int taps) { return taps / 2 % 2; }
+
 // The input gradient of stride 2: stride 1 over a map with a zero after each pixel. Every other output meets the even
-// taps, and the rest the odd ones. The first output's window starts on a zero if the number of taps is odd.
+// taps, and the rest the odd ones. The first output's window starts doubling_gap() before a pixel.
 constexpr Scheme doubling(int steps, int taps) {
   Scheme scheme = empty_scheme(steps + taps / 2, taps, 2 * steps);
   for (int phase = 0; phase < 2; ++phase) {
-    const int first_tap = (phase + taps) % 2;
+    const int first_tap = (phase + doubling_gap(taps)) % 2;
     const Scheme part = toom_cook(steps, (taps - first_tap + 1) / 2);
-    append(scheme.data, part.data, (phase + first_tap - taps % 2) / 2, 1);
+    append(scheme.data, part.data, (phase + first_tap - doubling_gap(taps)) / 2, 1);
     append(scheme.filter, part.filter, first_tap, 2);
     append(scheme.result, part.result, phase, 2);
   }

@@ -21,7 +21,7 @@ struct Pixels {
 Pixels stage_pixels(const TiledMap& map, const Window& at, const float* data, const uint8_t* winners, int64_t channels,
                     float* stage) {
   if (map.pool == FusedPool::None) {
-    const int64_t stride = whole_vectors(channels), pitch = map.side * stride;
+    const int64_t stride = whole_vectors(channels), pitch = map.size.columns * stride;
     for (int y = at.first_row; y < at.end_row; ++y) {
       pack_panel(data + map.offset(at, y, at.first_column), map.channels, 1, at.end_column - at.first_column, channels,
                  stage + y * pitch);
@@ -39,13 +39,13 @@ Pixels stage_pixels(const TiledMap& map, const Window& at, const float* data, co
   return {stage, -top * pitch - left * kBand, pitch, kBand};
 }
 
-void list_pixels(const Window& at, int side, const Pixels& pixels, const float* zeros, const float** list) {
-  if (!at.whole(side)) std::fill_n(list, side * side, zeros);
+void list_pixels(const Window& at, Extent size, const Pixels& pixels, const float* zeros, const float** list) {
+  if (at.area() < size.area()) std::fill_n(list, size.area(), zeros);
   for (int y = at.first_row; y < at.end_row; ++y) {
     int64_t offset = pixels.first + y * pixels.pitch + at.first_column * pixels.stride;
     for (int x = at.first_column; x < at.end_column; ++x, offset += pixels.stride) {
       asm("" : "+r"(offset));  // vectorizing so short a loop only slows it
-      list[y * side + x] = pixels.base + offset;
+      list[y * size.columns + x] = pixels.base + offset;
     }
   }
 }
@@ -110,20 +110,21 @@ auto finisher(Activation::Kind kind) {
 
 }  // namespace
 
-Window TiledMap::window(int64_t tile, int window_side) const {
+Window TiledMap::window(int64_t tile, Extent extent) const {
   const int64_t square = grid.square == 1 ? tile : tile / 4, within = grid.square == 1 ? 0 : tile % 4;
   const int64_t line = square / grid.columns;
-  const int64_t y = top + (line % grid.rows * grid.square + within / 2) * step;
-  const int64_t x = left + (square % grid.columns * grid.square + within % 2) * step;
-  const auto clip = [&](int64_t at) { return int(std::clamp<int64_t>(at, 0, window_side)); };
-  const Window at = {
-      line / grid.rows, y, x, clip(-y), clip((rows << halvings()) - y), clip(-x), clip((columns << halvings()) - x)};
-  return at.first_row < at.end_row && at.first_column < at.end_column ? at : Window{at.image, 0, 0};
+  const int64_t y = top + (line % grid.rows * grid.square + within / 2) * step.rows;
+  const int64_t x = left + (square % grid.columns * grid.square + within % 2) * step.columns;
+  const auto clip = [](int64_t at, int most) { return int(std::clamp<int64_t>(at, 0, most)); };
+  Window at = {line / grid.rows, y, x};
+  at.first_row = clip(-y, extent.rows), at.end_row = clip((rows << halvings()) - y, extent.rows);
+  at.first_column = clip(-x, extent.columns), at.end_column = clip((columns << halvings()) - x, extent.columns);
+  return at.area() ? at : Window{at.image};
 }
 
 Prefetcher TiledMap::lookahead(const float* data, Range tiles, Range part, int64_t steps) const {
   // Tiles use up the map at an even rate, and reach ahead by their own height.
-  const int64_t pixels = grid.images * rows * columns, lead = (side + top) * columns >> halvings();
+  const int64_t pixels = grid.images * rows * columns, lead = (size.rows + top) * columns >> halvings();
   const auto reach = [&](int64_t tile) {
     return std::clamp<int64_t>(double(tile) / grid.tiles() * pixels + lead, 0, pixels);
   };
@@ -133,7 +134,7 @@ Prefetcher TiledMap::lookahead(const float* data, Range tiles, Range part, int64
 
 void TileReader::read(const float* data, const uint8_t* winners, Range tiles, Range channels, const Planes& planes,
                       float* to, float* sums) const {
-  const int side = map_.side;
+  const Extent size = map_.size;
   const float* zeros = zeros_.data() + -reinterpret_cast<uintptr_t>(zeros_.data()) / sizeof(float) % kLine;
   // Whole vectors of a plain map are read where they lie.
   const int64_t staged_from = map_.halvings() ? 0 : map_.channels / kLanes * kLanes;
@@ -141,9 +142,9 @@ void TileReader::read(const float* data, const uint8_t* winners, Range tiles, Ra
   alignas(64) float stage[kMaxStageSide * kMaxStageSide * kBand];
 
   for (int64_t tile = tiles.begin; tile < tiles.end; ++tile, to += planes.width) {
-    const Window at = map_.window(tile, side);
+    const Window at = map_.window(tile, size);
     if (channels.begin < staged_from) {
-      list_pixels(at, side, {data, map_.offset(at, 0, 0), map_.columns * map_.channels, map_.channels}, zeros, pixels);
+      list_pixels(at, size, {data, map_.offset(at, 0, 0), map_.columns * map_.channels, map_.channels}, zeros, pixels);
     }
     int64_t staged_begin = 0, staged_end = staged_from;  // the channels that `pixels` reach
     float* chunk = to;
@@ -154,11 +155,11 @@ void TileReader::read(const float* data, const uint8_t* winners, Range tiles, Ra
           staged_begin = c, staged_end = std::min(c + kBand, channels.end);
           const Pixels staged =
               stage_pixels(map_, at, data + c, winners ? winners + c : nullptr, staged_end - c, stage);
-          list_pixels(at, side, staged, zeros, pixels);
+          list_pixels(at, size, staged, zeros, pixels);
         }
         width = std::min(end, staged_end) - c;
         expand_(pixels, c - staged_begin, width, chunk + (c - begin), planes.plane);
-        if (sums) add_pixels(pixels, side * side, c - staged_begin, width, sums + (c - channels.begin));
+        if (sums) add_pixels(pixels, size.area(), c - staged_begin, width, sums + (c - channels.begin));
       }
     }
   }
@@ -175,8 +176,9 @@ void TileReader::read_together(const float* data, const uint8_t* winners, Range 
 
 void TileWriter::write(const float* from, const Planes& planes, Range tiles, Range channels,
                        const Target& target) const {
-  const int square = map.grid.square, side = square * map.side;
-  const int64_t pitch = side * kBand, width = channels.end - channels.begin;
+  const int square = map.grid.square;
+  const Extent size = {square * map.size.rows, square * map.size.columns};
+  const int64_t pitch = size.columns * kBand, width = channels.end - channels.begin;
   const auto finish_square = map.halvings() ? finisher<true>(activation.kind) : finisher<false>(activation.kind);
   Band band = {channels};
   target.scale ? copy_floats(target.scale + channels.begin, band.scale, width)
@@ -185,9 +187,10 @@ void TileWriter::write(const float* from, const Planes& planes, Range tiles, Ran
   alignas(64) float stage[kMaxSquareSide * kMaxSquareSide * kBand];
   for (int64_t tile = tiles.begin; tile < tiles.end; tile += square * square) {
     for (int i = 0; i < square * square; ++i, from += planes.width) {
-      contract(from, planes.plane, width, stage + (i / 2 * pitch + i % 2 * kBand) * map.side, pitch);
+      contract(from, planes.plane, width, stage + i / 2 * map.size.rows * pitch + i % 2 * map.size.columns * kBand,
+               pitch);
     }
-    finish_square(*this, map.window(tile, side), stage, pitch, band, target);
+    finish_square(*this, map.window(tile, size), stage, pitch, band, target);
   }
 }
 

@@ -22,7 +22,7 @@ struct TiledMap {
   Grid grid;
   int64_t rows, columns, channels;  // as stored
   FusedPool pool;
-  int side, step;     // of a tile, and from one to the next
+  Extent size, step;  // of a tile, and from one to the next
   int64_t top, left;  // of the first tile
 
   // A tile, and the part of it that lies on the map.
@@ -30,10 +30,10 @@ struct TiledMap {
     int64_t image, top, left;
     int first_row, end_row, first_column, end_column;
 
-    bool whole(int side) const { return (end_row - first_row) * (end_column - first_column) == side * side; }
+    int area() const { return (end_row - first_row) * (end_column - first_column); }
   };
 
-  Window window(int64_t tile, int window_side) const;
+  Window window(int64_t tile, Extent extent) const;
   // Fetches `part` of the channels of roughly the pixels that `tiles` need and the tiles before them did not. A step
   // after each product lets memory work meanwhile.
   Prefetcher lookahead(const float* data, Range tiles, Range part, int64_t steps) const;

@@ -36,7 +36,7 @@ class WeightGrad {
     shares_x_ = few_tiles || tiles_ < 16 * threads_ || filter_floats_ * (threads_ - 1) > kMostSumFloats;
     if (!shares_x_) band_ = even_part(K_, kBand, kLanes);
     const int64_t points = algorithm.points;
-    const int64_t most_tiles = std::min<int64_t>(algorithm.depth, shares_x_ || points <= 36 ? 128 : 64);
+    const int64_t most_tiles = shares_x_ || points <= 36 ? 128 : 64;
     block_ = even_part(ceil_div(tiles_, shares_x_ ? 1 : threads_), most_tiles);
     product_ = {Planes(points, block_, C_, chunk_), Planes::panels(points, block_, band_),
                 Planes(algorithm.filter_points, chunk_, band_, band_), true, C_ > 2 * kBand};
@@ -112,7 +112,7 @@ class WeightGrad {
     for (int64_t band = task.bands.begin; band < task.bands.end; ++band) {
       const Range columns = columns_of(band);
       const bool with_bias = data.dbias && task.chunks.begin == 0, last = band + 1 == bands();
-      alignas(64) float bias[kBand] = {}, stage[kMaxSide * kMaxSide * kBand];
+      alignas(64) float bias[kBand] = {}, stage[kMaxTaps * kMaxTaps * kBand];
       dy_.read(data.dy, data.winners, task.tiles, columns, product_.b, outputs, with_bias ? bias : nullptr);
       if (with_bias) keep(bias, data.dbias + columns.begin, length(columns));
 
