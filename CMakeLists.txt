@@ -37,7 +37,7 @@ if(PYCONV_SANITIZE)
   add_link_options(-fsanitize=${PYCONV_SANITIZE})
 endif()
 
-file(GLOB runtime_sources CONFIGURE_DEPENDS csrc/*.cpp)
+file(GLOB runtime_sources CONFIGURE_DEPENDS csrc/*.cpp csrc/recorder/*.cpp)
 file(GLOB_RECURSE PYCONV_PORTABLE_SOURCES CONFIGURE_DEPENDS csrc/portable/*.cpp)
 file(GLOB_RECURSE tuned_sources CONFIGURE_DEPENDS csrc/cpu/*.cpp)
 

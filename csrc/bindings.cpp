@@ -5,6 +5,7 @@
 #include "machine.h"
 #include "math/elementwise.h"
 #include "plan.h"
+#include "recorder/recorder.h"
 
 namespace py = pybind11;
 using namespace py::literals;
@@ -166,6 +167,9 @@ PYBIND11_MODULE(_pyconv, module) {
   pyconv::bind_buffer(module);
   pyconv::bind_plan(module);
   pyconv::bind_devices(module);
+  pyconv::recorder::bind_record(module);
+  pyconv::recorder::bind_tensors(module);
+  pyconv::recorder::bind_backward(module);
 #define PYCONV_NAME(name, ...) #name,
   module.attr("map_ops") = py::tuple(py::cast(std::vector<std::string>{"load", "scalar", PYCONV_MAP_OPS(PYCONV_NAME)}));
 #ifdef PYCONV_WITH_GPU

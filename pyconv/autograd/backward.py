@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-import heapq
+import functools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
+
+import _pyconv
 
 from pyconv.engine import recorder
 from pyconv.engine.op import Meta
@@ -15,6 +17,9 @@ from pyconv.ops.writes import store
 
 if TYPE_CHECKING:
     from pyconv._tensor import Tensor
+
+
+_add = functools.partial(elementwise, "add")
 
 
 def backward(
@@ -63,9 +68,10 @@ def accumulate(x: Tensor, grad: Tensor) -> None:
     if x._grad is None:
         x._grad = wrap(value_of(grad))
     else:
-        store(x._grad, elementwise("add", x._grad, grad))
-    for hook in list(x.__dict__.get("_accumulate_hooks", {}).values()):
-        hook(x)
+        store(x._grad, _add(x._grad, grad))
+    if "_accumulate_hooks" in x.__dict__:
+        for hook in list(x.__dict__["_accumulate_hooks"].values()):
+            hook(x)
 
 
 def _listed(tensors: Any) -> list[Any]:
@@ -109,60 +115,46 @@ def _walk(
     """Each tensor of `wanted`, or else each leaf that is reached, with its gradient."""
     if create_graph:
         raise NotImplementedError("pyconv has no second derivatives: create_graph=True is not supported")
-    waiting: dict[Node, list[Any]] = {}
-    queue: list[tuple[int, Node]] = []  # a later call never feeds an earlier one, so latest first is a valid order
-    leaves: dict[int, tuple[Tensor, Tensor]] = {}
-
-    def send(edge: Any, grad: Tensor) -> None:
-        if type(edge) is not tuple:
-            earlier = leaves.get(id(edge))
-            leaves[id(edge)] = edge, elementwise("add", earlier[1], grad) if earlier else grad
-            return
-        node, index = edge
-        if node not in waiting:
-            waiting[node] = [None] * len(node.results)
-            heapq.heappush(queue, (-node.order, node))
-        grads = waiting[node]
-        grads[index] = grad if grads[index] is None else elementwise("add", grads[index], grad)
-
-    for root, seed in zip(roots, [None] * len(roots) if seeds is None else _listed(seeds), strict=True):
-        send(_edge(root, "the tensor to differentiate"), _seed(root, seed))
+    starts = [
+        (_edge(root, "the tensor to differentiate"), _seed(root, seed))
+        for root, seed in zip(roots, [None] * len(roots) if seeds is None else _listed(seeds), strict=True)
+    ]
     targets = [_edge(x, "one of the inputs") for x in wanted or ()]
-    useful = None if wanted is None else _leading_to(list(waiting), targets)
+    useful = None if wanted is None else _leading_to([root._node for root in roots if root._node], targets)
     arrived: dict[Node, list[Any]] = {}
+
+    def visit(node: Node, grads: list[Any]) -> bool:
+        """Sees the gradients of a node's results, and says whether its rule must run."""
+        for index, hook in list(node.hooks.values()) if node.hooks else ():
+            if grads[index] is not None:
+                grads[index] = _hooked(grads[index], hook)
+        if useful is not None:
+            arrived[node] = grads
+        return useful is None or node in useful
+
     autocast, modes.autocast = modes.autocast, {}
     try:
-        while queue:
-            node = heapq.heappop(queue)[1]
-            grads = waiting.pop(node)
-            for index, hook in list(node.hooks.values()) if node.hooks else ():
-                if grads[index] is not None:
-                    grads[index] = _hooked(grads[index], hook)
-            if useful is not None:
-                arrived[node] = grads
-                if node not in useful:
-                    continue
-            for edge, meta, grad in zip(node.parents, node.metas, node.op.gradient(node, *grads), strict=False):
-                if edge is not None and grad is not None:
-                    send(edge, grad if grad._meta == meta else _conform(grad, meta))
-            if node.saved and not retain:
-                node.saved = None
+        reached = _pyconv.propagate(starts, bool(retain), _add, _conform, visit, useful is not None)
     finally:
         modes.autocast = autocast
 
-    def of_leaf(x: Tensor) -> Tensor | None:
-        if id(x) not in leaves:
-            return None
-        grad = leaves[id(x)][1]
-        for _, hook in list(x.__dict__.get("_hooks", {}).values()):
-            grad = _hooked(grad, hook)
-        return grad
-
     if wanted is None:
-        return [(x, of_leaf(x)) for x, _ in leaves.values() if x._requires_grad]
-    return [
-        (x, (arrived[x._node][x._index] if x._node in arrived else None) if x._node else of_leaf(x)) for x in wanted
-    ]
+        return [(x, _through_hooks(x, grad)) for x, grad in reached if x._requires_grad]
+    leaves = {id(x): grad for x, grad in reached}
+
+    def arrival(x: Tensor) -> Any:
+        if x._node:
+            return arrived[x._node][x._index] if x._node in arrived else None
+        return _through_hooks(x, leaves[id(x)]) if id(x) in leaves else None
+
+    return [(x, arrival(x)) for x in wanted]
+
+
+def _through_hooks(leaf: Tensor, grad: Tensor) -> Tensor:
+    if "_hooks" in leaf.__dict__:
+        for _, hook in list(leaf.__dict__["_hooks"].values()):
+            grad = _hooked(grad, hook)
+    return grad
 
 
 def _leading_to(roots: Sequence[Node], targets: Sequence[Any]) -> set[Node]:

@@ -92,10 +92,9 @@ class Function:
         outputs = returned if isinstance(returned, tuple) else (returned,)
         tensor_at = tuple(isinstance(y, TensorBase) for y in outputs)
         tensors = [y for y in outputs if isinstance(y, TensorBase._concrete)]
-        node = Node(Custom(cls, context, tensor_at), inputs, (), [y._meta for y in tensors])
-        node.saved = {index: None if x is None else value_of(x) for index, x in enumerate(context._saved)}
         results = [wrap(value_of(y)) for y in tensors]
-        link(node, results)
+        node = link(Custom(cls, context, tensor_at), inputs, (), results)
+        node.saved = {index: None if x is None else value_of(x) for index, x in enumerate(context._saved)}
         for index, y in enumerate(tensors):
             if any(y is each for each in context._constant):
                 results[index] = y.detach()

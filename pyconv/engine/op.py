@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar
 
+import _pyconv
+
 from pyconv.devices import device
 from pyconv.dtypes import dtype
 
@@ -88,14 +90,15 @@ class Op(tuple[Any, ...]):
                 setattr(cls, name, property(itemgetter(len(cls._fields))))
 
     if not TYPE_CHECKING:
+        __new__ = staticmethod(_pyconv.new_op)  # builds `(cls, *values)`
 
-        def __new__(cls, *values, **named):
-            if named or len(values) != len(cls._fields):
-                rest = cls._fields[len(values) :]
-                values += tuple(named.pop(name) if name in named else cls._defaults[name] for name in rest)
-                if named or len(values) != len(cls._fields):
-                    raise TypeError(f"{cls.__name__} has the attributes {cls._fields}")
-            return tuple.__new__(cls, (cls, *values))
+    @classmethod
+    def _complete(cls, *values: Any, **named: Any) -> Op:
+        rest = cls._fields[len(values) :]
+        values += tuple(named.pop(name) if name in named else cls._defaults[name] for name in rest)
+        if named or len(values) != len(cls._fields):
+            raise TypeError(f"{cls.__name__} has the attributes {cls._fields}")
+        return cls(*values)
 
     def replace(self: AnyOp, **changes: Any) -> AnyOp:
         return type(self)(**dict(zip(self._fields, self[1:], strict=True)) | changes)

@@ -1,17 +1,22 @@
-"""Records calls instead of running them, and replays a cached plan when their results are needed."""
+"""Records calls instead of running them, and replays a cached plan when their results are needed.
+
+`record(op, values, scalars, device)` adds a call to the device's trace and returns its results. It is native
+(csrc/recorder/record.cpp), and comes back to this module for all but a hit in the trie.
+"""
 
 from __future__ import annotations
 
 import os
 import threading
 from collections.abc import Sequence
+from typing import Any
 from weakref import ref
 
 import _pyconv
+from _pyconv import record as record
 
 from pyconv.devices import CPU, device
 from pyconv.engine import planner, recovery
-from pyconv.engine.op import Op
 from pyconv.engine.planner import Program
 from pyconv.engine.settings import settings
 from pyconv.engine.trie import Entry, build_graph, input_strides
@@ -41,6 +46,11 @@ class Cache:
 class Trace:
     """The pending work of one device."""
 
+    __slots__ = (
+        *("capturing", "device", "entry", "input_bytes", "input_slots", "inputs", "novelty"),
+        *("replaced", "scalars", "step_ended", "training", "values", "weights"),
+    )
+
     def __init__(self, place: device) -> None:
         self.device = place
         self.entry = cache.root
@@ -67,64 +77,23 @@ def trace_of(place: device) -> Trace:
     return traces.get(place) or traces.setdefault(place, Trace(place))
 
 
-def record(
-    op: Op, inputs: Sequence[Value | None], scalars: Sequence[float], place: device, training: bool = False
-) -> list[Value]:
-    """Add a call to the pending work of `place`, and return its results."""
-    with lock:
-        trace = traces.get(place) or trace_of(place)
-        # Before the call rather than after it: by now the values that the last call superseded are gone.
-        if trace.entry.calls >= MAX_CALLS or trace.input_bytes > MAX_INPUT_BYTES:
-            trace = _relieve(trace)
-        try:
-            parts: list[object] = [op]
-            for value in inputs:
-                if value is not None and value.trace is not trace:
-                    _enter(trace, value)
-                parts.append(value and value.slot)
-            key = tuple(parts)
-            entry = trace.entry.children.get(key) or _grow(trace, key, op, inputs, len(scalars))
-            results = []
-            for meta in entry.metas:
-                result = Value(meta)
-                result.trace, result.slot = trace, len(trace.values)
-                trace.values.append(ref(result))
-                results.append(result)
-            trace.scalars += scalars
-            trace.entry = entry
-        except KeyboardInterrupt:
-            _rewind(trace)
-            raise
-        if training:
-            trace.training = True
-        if settings.eager and not trace.capturing:
-            flush(place)
-        return results
-
-
-def _enter(trace: Trace, value: Value) -> None:
+def _admit(trace: Trace, value: Value) -> None:
+    """Raise why `value` can't be an input of `trace`."""
     if value.meta.device is not trace.device:
         raise RuntimeError(
             f"expected all tensors on one device, but found {trace.device} and {value.meta.device}; "
             "move them with .to(device)"
         )
-    buffer = stored(value)
-    key = value.meta, value.strides
-    entry = trace.entry.children.get(key)
-    if entry is None:
-        entry = _adopt(trace, key, Entry(trace.entry, metas=(value.meta,), strides=value.strides))
-    value.slot = len(trace.values)
-    trace.values.append(ref(value))
-    trace.inputs.append(buffer)
-    trace.input_slots.append(value.slot)
-    trace.input_bytes += buffer.nbytes
-    trace.entry = entry
-    value.trace = trace
+    stored(value)
 
 
-def _grow(trace: Trace, key: tuple[object, ...], op: Op, inputs: Sequence[Value | None], scalar_count: int) -> Entry:
-    metas = op.results(*(value and value.meta for value in inputs))
-    return _adopt(trace, key, Entry(trace.entry, op, [value and value.slot for value in inputs], metas, scalar_count))
+def _grow_input(trace: Trace, key: tuple[Any, ...], value: Value) -> Entry:
+    return _adopt(trace, key, Entry(trace.entry, metas=(value.meta,), strides=value.strides))
+
+
+def _grow(trace: Trace, key: tuple[Any, ...], inputs: Sequence[Value | None], scalar_count: int) -> Entry:
+    metas = key[0].results(*(value and value.meta for value in inputs))
+    return _adopt(trace, key, Entry(trace.entry, key[0], key[1:], metas, scalar_count))
 
 
 def _adopt(trace: Trace, key: tuple[object, ...], entry: Entry) -> Entry:
@@ -136,24 +105,10 @@ def _adopt(trace: Trace, key: tuple[object, ...], entry: Entry) -> Entry:
     return entry
 
 
-def _rewind(trace: Trace) -> None:
-    """Drop a half-recorded call."""
-    del trace.values[trace.entry.slot_end :], trace.scalars[trace.entry.scalar_end :]
-    trace.input_slots = [slot for slot in trace.input_slots if slot < trace.entry.slot_end]
-    del trace.inputs[len(trace.input_slots) :]
-
-
 def _relieve(trace: Trace) -> Trace:
-    if not trace.capturing and (not trace.training or trace.entry.calls >= MAX_TRAINING_CALLS):
+    if not trace.capturing:
         flush(trace.device)
     return trace_of(trace.device)
-
-
-def supersede(old: Value, new: Value) -> None:
-    """Note a write in place, so that a failed run can take it back."""
-    with lock:
-        if new.buffer is None and new.trace is not None and old.trace is new.trace and old.slot < new.slot:
-            new.trace.replaced[new.slot] = old.slot
 
 
 def begin_layer(weight: Value, training: bool) -> None:
@@ -239,3 +194,6 @@ def _replay(
         cache.last = program
     if cache.profiled is not None:
         cache.profiled.append(program)
+
+
+_pyconv.connect_recorder(globals())

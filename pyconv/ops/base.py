@@ -2,16 +2,33 @@
 
 A tensor is a handle. It names a cell that holds an immutable value, perhaps a chain of views on that value, and
 its place in the autograd graph. `pyconv.Tensor` adds the methods.
+
+The functions that run on every call are native (csrc/recorder/tensors.cpp):
+
+- `apply(op, tensors, scalars)` records a call and gives its first result, and `apply_many` all. None stands for an
+  absent tensor. A call without tensors needs `place`. `fuses` marks an operation that gains more from staying
+  pending than a copy of its NumPy-visible inputs costs.
+- `value_of(x)` is the value that a tensor has now, and `wrap(value)` a new tensor on a value.
+- `handle(cell, meta, view)` is a new tensor on a cell, with no gradient history.
+- `rebind(x, value)` points the cell at another value, and is false for a view or shared memory.
+- `link(op, inputs, scalars, results)` adds a node to the autograd graph.
 """
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable, Sequence
 from operator import index as _as_index
 from typing import TYPE_CHECKING, Any, ClassVar
 
+import _pyconv
 import numpy as np
+from _pyconv import apply as apply
+from _pyconv import apply_many as apply_many
+from _pyconv import handle as handle
+from _pyconv import link as link
+from _pyconv import rebind as rebind
+from _pyconv import value_of as value_of
+from _pyconv import wrap as wrap
 from numpy.typing import NDArray
 
 from pyconv import dtypes
@@ -71,26 +88,18 @@ class View:
         return self.steps[len(self.base._view.steps) :] if self.base is not None and self.base._view else self.steps
 
 
-_order = itertools.count()
-
-
 class Node:
     """A call in the autograd graph, and what its gradient rule may look at."""
 
     __slots__ = ("hooks", "metas", "op", "order", "parents", "results", "saved", "scalars")
-
-    def __init__(self, op: Op, inputs: Sequence[Tensor | None], scalars: Sequence[float], results: list[Meta]) -> None:
-        self.op = op
-        self.scalars = scalars
-        self.results = results
-        self.metas: list[Any] = []  # of the inputs
-        self.parents: list[Any] = []  # for each input: a leaf, (node, result), or None
-        for x in inputs:
-            self.metas.append(None if x is None else x._meta)
-            self.parents.append(None if x is None or not x._requires_grad else (x._node, x._index) if x._node else x)
-        self.saved: dict[int, Value | None] | None = {}  # results count from -1 down
-        self.hooks: dict[Any, tuple[int, Hook]] | None = None
-        self.order = next(_order)
+    op: Op
+    scalars: Sequence[float]
+    metas: Sequence[Any]  # of the inputs
+    results: Sequence[Meta]
+    parents: Sequence[Any]  # for each input: a leaf, (node, result), or None
+    saved: dict[int, Value | None] | None  # results count from -1 down
+    hooks: dict[Any, tuple[int, Hook]] | None
+    order: int
 
     def needs(self, index: int) -> bool:
         """Whether that input's gradient is wanted."""
@@ -165,21 +174,8 @@ class TensorBase:
         return array
 
 
-def handle(cell: Cell, meta: Meta, view: View | None = None, kind: type[Tensor] | None = None) -> Tensor:
-    """A new tensor on `cell`, with no gradient history."""
-    x = object.__new__(kind or TensorBase._concrete)
-    x._cell, x._meta, x._view = cell, meta, view
-    x._node = x._grad = None
-    x._requires_grad = False
-    return x
-
-
-def wrap(value: Value) -> Tensor:
-    return handle(Cell(value), value.meta)
-
-
-def value_of(x: TensorBase, borrowed: list[Value] | None = None) -> Value:
-    """The value that `x` has now. A caller that runs the work at once may pass a list for large shared memory."""
+def _resolve(x: TensorBase, borrowed: list[Value] | None) -> Value:
+    """`value_of` a view or of shared memory. A caller that runs the work at once passes a list, to spare a copy."""
     cell, view = x._cell, x._view
     if cell.value is None:
         cell.reclaim(x._meta.dtype)
@@ -206,7 +202,7 @@ def follow_base(x: TensorBase) -> None:
     if source._requires_grad:
         for op, scalars in view.steps_from_base():
             result = handle(x._cell, op.results(source._meta)[0])
-            link(Node(op, (source,), scalars, [result._meta]), (result,))
+            link(op, (source,), scalars, (result,))
             source = result
         x._node, x._index, x._requires_grad = source._node, 0, True
 
@@ -217,65 +213,6 @@ def tracks(x: TensorBase | None) -> bool:
         return False
     follow_base(x)
     return x._requires_grad
-
-
-def link(node: Node, results: Sequence[Tensor]) -> None:
-    for index, result in enumerate(results):
-        if result._meta.dtype.is_floating_point:
-            result._node, result._index, result._requires_grad = node, index, True
-
-
-def apply_many(
-    op: Op, inputs: Sequence[Any], scalars: Sequence[float] = (), place: device | None = None, *, fuses: bool = False
-) -> list[Tensor]:
-    """Record `op` on tensors (None for an absent one), and return its results.
-
-    `place` is needed only without inputs. `fuses` marks an operation that gains more from staying pending than
-    a copy of its NumPy-visible inputs costs.
-    """
-    values: list[Value | None] = []
-    borrowed: list[Value] = []
-    tracked = False
-    try:
-        for x in inputs:
-            if x is None:
-                values.append(None)
-                continue
-            value = x._cell.value
-            if value is None or x._view is not None:
-                follow_base(x)
-                value = value_of(x, None if fuses or (x._requires_grad and modes.grad) else borrowed)
-            values.append(value)
-            tracked = tracked or x._requires_grad
-            place = place or value.meta.device
-    except AttributeError:
-        if isinstance(x, TensorBase):
-            raise
-        raise TypeError(f"{type(op).__name__} expected a Tensor, got {type(x).__name__}") from None
-    tracked = tracked and modes.grad
-    outputs = record(op, values, scalars, place or CPU, tracked)
-    results = [handle(Cell(value), value.meta) for value in outputs]
-    if tracked:
-        node = Node(op, inputs, scalars, [value.meta for value in outputs])
-        kept_inputs, kept_outputs = op.keeps()
-        if kept_inputs or kept_outputs:
-            node.saved = saved = {index: values[index] for index in kept_inputs}
-            for index in kept_outputs:
-                saved[~index] = outputs[index]
-            for index, value in saved.items():
-                if value in borrowed:
-                    saved[index] = value_of(inputs[index])
-        link(node, results)
-    if borrowed:
-        recorder.flush(place)
-    return results
-
-
-def apply(
-    op: Op, inputs: Sequence[Any], scalars: Sequence[float] = (), place: device | None = None, *, fuses: bool = False
-) -> Tensor:
-    """`apply_many`, for the first result alone."""
-    return apply_many(op, inputs, scalars, place, fuses=fuses)[0]
 
 
 def meta_of(name: str, x: Any) -> Meta:
@@ -311,3 +248,6 @@ def as_pair(name: str, sizes: int | Sequence[int]) -> tuple[int, int]:
     if len(given) not in (1, 2):
         raise ValueError(f"{name} must be one integer or two, got {sizes!r}")
     return given[0], given[-1]
+
+
+_pyconv.connect_tensors(globals())

@@ -34,9 +34,7 @@ def with_gradient(
 ) -> None:
     """Make `results`, which were computed from detached `inputs`, depend on them through `rule`."""
     if any([tracks(x) for x in inputs]):
-        node = Node(Composite(rule), inputs, numbers, [result._meta for result in results])
-        node.saved = dict(enumerate(map(value_of, inputs)))
-        link(node, results)
+        link(Composite(rule), inputs, numbers, results).saved = dict(enumerate(map(value_of, inputs)))
 
 
 def widened(x: Tensor) -> Tensor:

@@ -198,6 +198,6 @@ def to(self: Tensor, *args: Any, copy: bool = False, **named: Any) -> Tensor:
         # A download is already a copy.
         result = wrap(from_host(self._read(), self.dtype, target, copy=False))
         if tracks(self):
-            link(Node(Transfer(), (self,), (), [result._meta]), (result,))
+            link(Transfer(), (self,), (), (result,))
     result = cast(result, dtype or self._meta.dtype)
     return clone(self) if copy and result is self else result

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 
-from pyconv.ops.base import TensorBase, handle, link, tracks
+from pyconv.ops.base import TensorBase, handle, tracks
 from pyconv.ops.writes import assign
 
 if TYPE_CHECKING:
@@ -68,8 +68,7 @@ def in_place_view(
             raise RuntimeError(f"{function.__name__}_ can't change a leaf tensor that requires grad")
         before = handle(x._cell, x._meta, x._view)
         if x._node is not None:
-            link(x._node, (before,))
-            before._index = x._index
+            before._node, before._index, before._requires_grad = x._node, x._index, True
         after = function(before, *args, **named)
         x._meta, x._view = after._meta, after._view
         if after._node is not None:

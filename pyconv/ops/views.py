@@ -206,7 +206,7 @@ def view_of(x: Tensor, op: ViewOp, scalars: Ints = ()) -> Tensor:
     view.version = x._cell.version
     result = handle(x._cell, meta, view)
     if tracks(x):
-        link(Node(op, (x,), scalars, [meta]), (result,))
+        link(op, (x,), scalars, (result,))
     return result
 
 

@@ -7,11 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pyconv.engine import recorder
 from pyconv.engine.lowering import Array, Builder
 from pyconv.engine.op import Meta, Op
 from pyconv.engine.value import Value
-from pyconv.ops.base import Node, ViewStep, apply, handle, link, tracks, value_of, wrap
+from pyconv.ops.base import Node, ViewStep, apply, handle, link, rebind, tracks, value_of, wrap
 from pyconv.ops.modes import no_grad
 
 if TYPE_CHECKING:
@@ -57,7 +56,7 @@ def assign(target: Tensor, source: Tensor) -> Tensor:
         return target
     store(target, source)
     if source._node is None:
-        link(Node(Overwrite(), (target, source), (), [target._meta]), (target,))
+        link(Overwrite(), (target, source), (), (target,))
     else:
         target._node, target._index, target._requires_grad = source._node, source._index, True
     target._cell.version += 1
@@ -76,26 +75,20 @@ def store(target: Tensor, source: Tensor) -> None:
         if window.flags.writeable and np.may_share_memory(window, cell.host):
             window[...] = source._read()
             return
+    whole = target if view is None else handle(cell, view.root)
     if view is not None:
         with no_grad():
-            source = _scatter(handle(cell, view.root), view.steps, source)
+            source = _scatter(whole, view.steps, source)
     if cell.value is None:
         cell.host[...] = source._read()
-        return
-    with recorder.lock:
-        value = value_of(source)
-        recorder.supersede(cell.value, value)
-        cell.value = value
+    else:
+        rebind(whole, value_of(source))
 
 
 def store_value(target: Tensor, value: Value) -> None:
     """`store` for a result of `record`, without the cost of a tensor in the common case."""
-    cell = target._cell
-    if cell.value is None or target._view is not None:
+    if not rebind(target, value):
         store(target, wrap(value))
-    else:
-        recorder.supersede(cell.value, value)
-        cell.value = value
 
 
 def _scatter(whole: Tensor, steps: Sequence[ViewStep], part: Tensor) -> Tensor:

@@ -1,0 +1,162 @@
+// Appends a call to the pending trace: one lookup in the trie. See pyconv/engine/recorder.py.
+#include "buffer.h"
+#include "recorder.h"
+
+namespace pyconv::recorder {
+namespace {
+
+struct {
+  Slot entry, values, inputs, input_slots, input_bytes, scalars, replaced, training;
+} trace;
+
+struct {
+  Slot children, metas, calls;
+} entry;
+
+struct {
+  py::handle traces, trace_of, acquire, release, relieve, admit, grow_input, grow, settings, eager;
+  Py_ssize_t max_calls, max_training_calls, max_input_bytes;
+} python;
+
+// A run releases the GIL, and no other thread may record meanwhile.
+class Locked {
+ public:
+  Locked() {
+    if (!python.acquire) throw py::type_error("import pyconv first");
+    call(python.acquire);
+  }
+  ~Locked() { Py_XDECREF(PyObject_CallNoArgs(python.release.ptr())); }
+};
+
+// Gives `item` the trace's next slot. No Python code runs between this and the move to the next entry, so Ctrl-C
+// cannot leave a call half recorded.
+py::object enlist(py::handle current, py::handle item) {
+  const py::object values = trace.values(current);
+  const py::int_ slot(py::len(values));
+  append(values, owned(PyWeakref_NewRef(item.ptr(), nullptr)));
+  value.slot.set(item, slot);
+  value.trace.set(item, current);
+  return slot;
+}
+
+void enter(py::handle current, py::handle place, py::handle input) {
+  const py::object meta = value.meta(input);
+  if (value.buffer(input).is_none() || !device_of(meta).is(place)) call(python.admit, current, input);
+  const py::object buffer = value.buffer(input);
+  const py::tuple key(2);
+  put(key, 0, meta);
+  put(key, 1, value.strides(input));
+  auto next = py::reinterpret_borrow<py::object>(lookup(entry.children(trace.entry(current)), key));
+  if (!next) next = call(python.grow_input, current, key, input);
+  trace.input_bytes.set(current, py::int_(trace.input_bytes.integer(current) + as_buffer(buffer).nbytes));
+  append(trace.input_slots(current), enlist(current, input));
+  append(trace.inputs(current), buffer);
+  trace.entry.set(current, next);
+}
+
+bool is_full(py::handle current) {
+  const Py_ssize_t calls = entry.calls.integer(trace.entry(current));
+  if (trace.training.is_true(current)) return calls >= python.max_training_calls;
+  return calls >= python.max_calls || (calls && trace.input_bytes.integer(current) > python.max_input_bytes);
+}
+
+py::object record_entry(const Arguments& arguments) {
+  const bool training = arguments.optional(4, "training").ptr() == Py_True;
+  return record(arguments[0], Items(arguments[1]), arguments[2], arguments[3], training);
+}
+
+// Op.__new__: a tuple of the class and its attributes.
+py::object new_op(const Arguments& arguments) {
+  static const py::handle fields = interned("_fields"), complete = interned("_complete");
+  const py::handle type = arguments[0];
+  if (!PyType_Check(type.ptr()) || !PyType_IsSubtype(reinterpret_cast<PyTypeObject*>(type.ptr()), &PyTuple_Type)) {
+    throw py::type_error("expected a subclass of Op");
+  }
+  if (arguments.keywords || arguments.count != Items(py::getattr(type, fields)).size() + 1) {
+    const py::object method = py::getattr(type, complete);
+    return owned(PyObject_Vectorcall(method.ptr(), arguments.values + 1, arguments.count - 1, arguments.keywords));
+  }
+  auto* kind = reinterpret_cast<PyTypeObject*>(type.ptr());
+  const py::tuple parts(arguments.count), one(1);
+  for (Py_ssize_t i = 0; i < arguments.count; ++i) put(parts, i, arguments[i]);
+  put(one, 0, parts);
+  return owned(PyTuple_Type.tp_new(kind, one.ptr(), nullptr));
+}
+
+void connect(const py::dict& names) {
+  const py::handle values = global(names, "Value"), traces = global(names, "Trace"), entries = global(names, "Entry");
+  value = {values, {values, "meta"}, {values, "buffer"}, {values, "strides"}, {values, "trace"}, {values, "slot"}};
+  trace = {{traces, "entry"},       {traces, "values"},  {traces, "inputs"},   {traces, "input_slots"},
+           {traces, "input_bytes"}, {traces, "scalars"}, {traces, "replaced"}, {traces, "training"}};
+  entry = {{entries, "children"}, {entries, "metas"}, {entries, "calls"}};
+  python.traces = global(names, "traces");
+  python.trace_of = global(names, "trace_of");
+  python.relieve = global(names, "_relieve");
+  python.admit = global(names, "_admit");
+  python.grow_input = global(names, "_grow_input");
+  python.grow = global(names, "_grow");
+  python.settings = global(names, "settings");
+  python.eager = interned("eager");
+  python.max_calls = names["MAX_CALLS"].cast<Py_ssize_t>();
+  python.max_training_calls = names["MAX_TRAINING_CALLS"].cast<Py_ssize_t>();
+  python.max_input_bytes = names["MAX_INPUT_BYTES"].cast<Py_ssize_t>();
+  python.release = py::object(names["lock"].attr("release")).release();
+  python.acquire = py::object(names["lock"].attr("acquire")).release();
+}
+
+}  // namespace
+
+py::tuple record(py::handle op, const Items& inputs, py::handle scalars, py::handle place, bool training) {
+  const Locked locked;
+  const Items numbers(scalars);
+  auto current = py::reinterpret_borrow<py::object>(lookup(python.traces, place));
+  if (!current) current = call(python.trace_of, place);
+  // Before the call rather than after it: by now the values that the last call superseded are gone.
+  if (is_full(current)) current = call(python.relieve, current);
+
+  const py::tuple key(inputs.size() + 1);
+  put(key, 0, op);
+  for (Py_ssize_t i = 0; i < inputs.size(); ++i) {
+    const py::handle input = inputs[i];
+    if (!input.is_none() && !value.trace(input).is(current)) enter(current, place, input);
+    put(key, i + 1, input.is_none() ? py::none() : value.slot(input));
+  }
+  auto next = py::reinterpret_borrow<py::object>(lookup(entry.children(trace.entry(current)), key));
+  if (!next) {
+    const py::tuple given(inputs.size());
+    for (Py_ssize_t i = 0; i < inputs.size(); ++i) put(given, i, inputs[i]);
+    next = call(python.grow, current, key, given, py::int_(numbers.size()));
+  }
+
+  const Items metas(entry.metas(next));
+  const py::tuple results(metas.size());
+  for (Py_ssize_t i = 0; i < metas.size(); ++i) {
+    const py::object result = blank(value.type);
+    value.meta.set(result, metas[i]);
+    value.buffer.set(result, Py_None);
+    enlist(current, result);
+    put(results, i, result);
+  }
+  for (py::handle number : numbers) append(trace.scalars(current), number);
+  trace.entry.set(current, next);
+  if (training) trace.training.set(current, Py_True);
+  if (py::getattr(python.settings, python.eager).ptr() == Py_True) call(python.relieve, current);
+  return results;
+}
+
+// So that a failed run can take the write back.
+void note_write(py::handle old_value, py::handle new_value) {
+  const py::object current = value.trace(new_value);
+  if (!value.buffer(new_value).is_none() || current.is_none() || !value.trace(old_value).is(current)) return;
+  if (value.slot.integer(old_value) < value.slot.integer(new_value)) {
+    trace.replaced(current)[value.slot(new_value)] = value.slot(old_value);
+  }
+}
+
+void bind_record(py::module_& module) {
+  module.def("connect_recorder", connect);
+  define<record_entry>(module, "record");
+  define<new_op>(module, "new_op");
+}
+
+}  // namespace pyconv::recorder

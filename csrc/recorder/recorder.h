@@ -1,0 +1,32 @@
+// The Python classes that the hot path works on, by their slots.
+#pragma once
+
+#include "objects.h"
+
+namespace pyconv::recorder {
+
+inline struct ValueClass {
+  py::handle type;
+  Slot meta, buffer, strides, trace, slot;
+} value;
+
+inline struct TensorClass {
+  Slot cell, meta, view, requires_grad, node, index, grad;
+} tensor;
+
+inline struct NodeClass {
+  py::handle type;
+  Slot op, scalars, results, metas, parents, saved, hooks, order;
+} node;
+
+inline py::handle dtype_of(py::handle meta) { return Items(meta)[1]; }
+inline py::handle device_of(py::handle meta) { return Items(meta)[2]; }
+
+py::tuple record(py::handle op, const Items& inputs, py::handle scalars, py::handle place, bool training);
+void note_write(py::handle old_value, py::handle new_value);
+
+void bind_record(py::module_& module);
+void bind_tensors(py::module_& module);
+void bind_backward(py::module_& module);
+
+}  // namespace pyconv::recorder
