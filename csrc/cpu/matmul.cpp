@@ -8,6 +8,7 @@
 
 #include "cpu/epilogue.h"
 #include "cpu/matmul_dot.h"
+#include "cpu/matmul_shallow.h"
 #include "cpu/pack.h"
 #include "cpu/tasks.h"
 #include "math/matmul_call.h"
@@ -240,6 +241,8 @@ Launch prepare_matmul(Call& call) {
   const MatmulCall op(call);
   if (op.c.dtype != DType::Float32 || op.K > kLongestSum * kLongestSum) return {};
   const Activation activation = parse_activation(call);
+  if (!op.bias && activation.kind == Activation::kNone)
+    if (Launch shallow = prepare_shallow_matmul(call, op)) return shallow;
   // Reading an element takes about as long as 16 multiply-adds.
   const int threads = threads_for(call, double(op.B) * op.K * (op.M * op.N + 16 * (op.M + op.N)));
   const Product plain(op, false), flipped(op, true);

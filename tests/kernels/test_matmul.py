@@ -9,7 +9,15 @@ from kernels.raw_plan import run_kernel
 # (B, M, K, N)
 SMALL = [(1, 1, 1, 1), (3, 5, 7, 9), (1, 1, 70, 33), (1, 37, 65, 1), (2, 20, 3, 48), (1, 19, 40, 10), (1, 33, 17, 70)]
 # Each crosses a block of the tuned CPU kernels.
-LARGE = [(1, 3, 5000, 64), (1, 20, 2300, 90), (1, 70, 150, 700), (1, 210, 530, 140), (1, 9, 40, 1200), (17, 30, 30, 30)]
+LARGE = [
+    (1, 3, 5000, 64),
+    (1, 20, 2300, 90),
+    (1, 70, 150, 700),
+    (1, 210, 530, 140),
+    (1, 9, 40, 1200),
+    (17, 30, 30, 30),
+    (1, 101, 7, 5209),
+]
 LAYOUTS = {
     "rows": lambda m: m,
     "columns": lambda m: np.ascontiguousarray(m.swapaxes(1, 2)).swapaxes(1, 2),

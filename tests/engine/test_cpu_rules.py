@@ -1,4 +1,4 @@
-"""Which kernels the CPU chooses for a convolution."""
+"""Which kernels the CPU chooses for convolutions."""
 
 import numpy as np
 import torch
