@@ -114,11 +114,13 @@ class Tiled {
  private:
   // Each task packs its own columns, so rows are split only as far as that pays.
   void split_work() {
-    constexpr int64_t kPackingRows = 16, kReadingColumns = 8, kMostTransposedRows = 4096;
+    // Rows are how the layers before and after share out their work, which keeps a small result in one core's cache.
+    const int64_t packing_rows = p_.depth * p_.columns <= kBlockFloats && p_.rows >= 32 * threads_ ? 0 : 16;
+    constexpr int64_t kReadingColumns = 8, kMostTransposedRows = 4096;
     const int64_t wanted = batch_ >= 4 * threads_ ? 1 : threads_ / std::gcd<int64_t>(batch_, threads_);
     const int64_t vectors = vectors_for(p_.columns);
     const auto cost = [&](int64_t row_parts, int64_t column_parts) {
-      return (ceil_div(p_.rows, row_parts) + kPackingRows) *
+      return (ceil_div(p_.rows, row_parts) + packing_rows) *
              (ceil_div(vectors, column_parts) * kLanes + kReadingColumns);
     };
     for (int64_t row_parts = 1; row_parts <= std::min(wanted, p_.rows); ++row_parts) {

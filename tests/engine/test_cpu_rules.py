@@ -18,7 +18,7 @@ def test_inference_packs_a_filter_ahead_and_sees_it_change(capsys):
             assert np.linalg.norm(y - factor * exact) <= 1e-5 * np.linalg.norm(factor * exact)
         pyconv.explain(lambda: F.conv2d(image, weight, padding=1))
         assert "conv_forward_strips" in capsys.readouterr().out
-        weight *= 2
+        weight.mul_(2)
 
 
 def test_gradients_behind_a_max_pool_stay_direct(capsys):
