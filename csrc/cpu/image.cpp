@@ -102,6 +102,22 @@ struct ResampleScratch {
   }
 };
 
+// The pass along a row, with `kCount` taps for every pixel, or with 0 for each pixel's own number.
+template <int kCount>
+void narrow_row(const ResampleScratch& scratch, int64_t Q, int64_t C, int64_t most) {
+  const auto* columns = scratch.columns;
+  const float *weights = scratch.column_weights, *wide = scratch.wide;
+  float* to = scratch.narrow;
+  for (int64_t q = 0; q < Q; ++q, weights += most, to += C) {
+    const float* pixel = wide + columns[q].first * C;
+    const int count = kCount ? kCount : columns[q].count;
+    Quad sum = weights[0] * *reinterpret_cast<const Quad*>(pixel);
+#pragma GCC unroll 6
+    for (int s = 1; s < count; ++s) sum += weights[s] * *reinterpret_cast<const Quad*>(pixel + s * C);
+    *reinterpret_cast<Quad*>(to) = sum;
+  }
+}
+
 // Input rows are summed first, in whole vectors, into one `wide` row that stays in L1. That leaves the fewest pixels
 // for the pass along the row, which can only take one at a time.
 template <class T>
@@ -112,27 +128,25 @@ void resample_rows(const ResampleCall& image, const T* x, T* y, const Box& box, 
     scratch.columns[q] = image.resampler.taps(q, box.width, Q, scratch.column_weights + q * most);
     longest = std::max(longest, scratch.columns[q].count);
   }
+  // A fixed count unrolls; but a weight of zero would not hide a float that is NaN.
+  constexpr decltype(&narrow_row<0>) kNarrow[] = {narrow_row<0>, narrow_row<1>, narrow_row<2>, narrow_row<3>,
+                                                  narrow_row<4>, narrow_row<5>, narrow_row<6>};
+  const auto narrow = kNarrow[std::is_same_v<T, uint8_t> && longest <= 6 ? longest : 0];
   std::fill_n(scratch.wide + box.width * C, most * C + kLanes, 0.f);
   for (int64_t p = rows.begin; p < rows.end; ++p) {
     const SourceTaps down = image.resampler.taps(p, box.height, image.P, scratch.row_weights);
     const T* from = x + (box.top + down.first) * pitch + box.left * C;
-    along_row(box.width * C, [&](int64_t at, int lanes) {
-      Vec sum{};
-      for (int r = 0; r < down.count; ++r) {
-        sum = fma(splat(scratch.row_weights[r]), load_pixels(from + r * pitch + at, lanes), sum);
-      }
-      store(scratch.wide + at, sum);
-    });
-    for (int64_t q = 0; q < Q; ++q) {
-      const float *weights = scratch.column_weights + q * most, *pixel = scratch.wide + scratch.columns[q].first * C;
-      // A fixed count keeps the loop predictable; but a weight of zero would not hide a float that is NaN.
-      const int count = std::is_same_v<T, uint8_t> ? longest : scratch.columns[q].count;
-      Quad sum{};
-      for (int s = 0; s < count; ++s) sum += weights[s] * *reinterpret_cast<const Quad*>(pixel + s * C);
-      *reinterpret_cast<Quad*>(scratch.narrow + q * C) = sum;
+    for (int r = 0; r < down.count; ++r, from += pitch) {
+      const Vec weight = splat(scratch.row_weights[r]);
+      along_row(box.width * C, [=, wide = scratch.wide](int64_t at, int lanes) {
+        store(wide + at, fma(weight, load_pixels(from + at, lanes), r ? load(wide + at) : Vec{}));
+      });
     }
+    narrow(scratch, Q, C, most);
     T* to = y + p * Q * C;
-    along_row(Q * C, [&](int64_t at, int lanes) { store_pixels(to + at, load(scratch.narrow + at, lanes), lanes); });
+    along_row(Q * C, [=, row = scratch.narrow](int64_t at, int lanes) {
+      store_pixels(to + at, load(row + at, lanes), lanes);
+    });
   }
 }
 
