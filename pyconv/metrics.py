@@ -58,7 +58,7 @@ def f1_score(targets: Any, predictions: Any, average: str | None = "macro") -> A
 
 def classification_report(targets: Any, predictions: Any, classes: Sequence[str] | None = None) -> str:
     """A table of each class's precision, recall and F1."""
-    true, predicted, _ = _labels(targets, predictions, classes and len(classes))
+    true, predicted, _ = _labels(targets, predictions, len(classes or ()))
     numbers = np.union1d(true, predicted)
     names = [str(classes[number] if classes else number) for number in numbers]
     return str(_sklearn().classification_report(true, predicted, target_names=names, digits=3, zero_division=0))
@@ -77,7 +77,7 @@ def plot_confusion_matrix(
     targets: Any, predictions: Any, classes: Sequence[str] | None = None, path: Path = None
 ) -> Any:
     """Draws the confusion matrix. Like the other plots, it returns the figure and saves it if given a `path`."""
-    matrix = confusion_matrix(targets, predictions, classes and len(classes))
+    matrix = confusion_matrix(targets, predictions, len(classes or ()))
     side = min(3.5 + 0.35 * len(matrix), 16)
     figure = _figure(side + 1, side)
     display = _sklearn().ConfusionMatrixDisplay(matrix, display_labels=classes and list(map(_literal, classes)))
@@ -96,7 +96,7 @@ def plot_precision_recall(targets: Any, scores: Any, classes: Sequence[str] | No
     true, chances = _probabilities(targets, scores)
     figure = _figure(7.5, 4.5)
     axes = figure.subplots()
-    names = []
+    names: list[str] = []
     for label in [1] if chances.ndim == 1 else np.unique(true).tolist():
         own = chances if chances.ndim == 1 else chances[:, label]
         precisions, recalls, _ = _sklearn().precision_recall_curve(true == label, own)

@@ -3,6 +3,7 @@
 import os
 
 import numpy as np
+import onnxruntime
 import pytest
 import torch
 import torchvision
@@ -92,6 +93,21 @@ def test_lenet_and_local_response_norm(narrow_heads):
     x = pyconv.randn(1, 3, 63, 63)
     expected = torch.nn.LocalResponseNorm(5, 5e-4, 0.75, 2)(torch.tensor(plain.features[:2](x).detach().numpy()))
     assert_close(normed.features[:2](x), expected, 1e-5)
+
+
+@pytest.mark.parametrize("name", ["alexnet", "vgg11_bn"])
+def test_onnx_export(narrow_heads, tmp_path, name):
+    pyconv.manual_seed(0)
+    model = getattr(models, name)(num_classes=5)
+    x = pyconv.randn(2, 3, 63, 63)
+    with pyconv.no_grad():
+        for layer in model.modules():  # or the image's signal would fade on its way through an untrained network
+            if isinstance(layer, pyconv.nn.BatchNorm2d):
+                layer.momentum = 1
+        model(x)
+        pyconv.onnx.export(model.eval(), (x,), tmp_path / "model.onnx", input_names=["x"])
+        (logits,) = onnxruntime.InferenceSession(str(tmp_path / "model.onnx")).run(None, {"x": x.numpy()})
+        assert_close(model(x), torch.tensor(logits), 1e-4)
 
 
 def test_weights_from_a_folder_in_the_hubs_layout(narrow_heads, tmp_path):

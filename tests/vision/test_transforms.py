@@ -65,6 +65,7 @@ PIL_ONLY = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:Anti-alias")
 @pytest.mark.parametrize("mode", ["RGB", "L"])
 @pytest.mark.parametrize("code", {**CALLS, **PIL_ONLY})
 def test_pil_images(code, mode):
@@ -76,10 +77,10 @@ def test_pil_images(code, mode):
 
 
 @pytest.mark.parametrize("code", [*CALLS, "T.Normalize((0.1, 0.2, 0.3), 2)(x)", "F.erase(x, 1, 2, 3, 4, 0.5)"])
-def test_tensors(code):
+def test_tensors(code, device):
     x = theirs.ToTensor()(PICTURE)
     x = torch.stack([x, x.flip(0, 2)])
-    actual = evaluate(code, ours, pyconv.tensor(x.numpy()))
+    actual = evaluate(code, ours, pyconv.tensor(x.numpy(), device=device)).cpu()
     np.testing.assert_allclose(actual.numpy(), evaluate(code, theirs, x), atol=1e-5)
 
 

@@ -90,23 +90,25 @@ class RandomCrop(Transform):
     def get_params(img: Any, output_size: Size) -> tuple[int, ...]:
         """A random (top, left, height, width), for cropping several images alike."""
         images, size = Images.of(img), size_pair(output_size)
-        return *_random_corners(images, images.size, size)[0].tolist(), *size
+        top, left = (int(_random_starts(images, have, want)[0]) for have, want in zip(images.size, size))
+        return top, left, *size
 
     def _run(self, images: Images) -> Images:
         left, top, right, bottom = margins(0 if self.padding is None else self.padding)
-        room = np.add(images.size, (top + bottom, left + right))
-        lacking = np.maximum(self.size - room, 0) * self.pad_if_needed
-        corners = _random_corners(images, room + 2 * lacking, self.size) - lacking - (top, left)
-        return operations.crop(images, corners[:, 0], corners[:, 1], self.size, self.padding_mode, self.fill)
+        starts = []
+        for have, want, before, after in zip(images.size, self.size, (top, left), (bottom, right)):
+            lacking = max(want - have - before - after, 0) if self.pad_if_needed else 0
+            starts.append(_random_starts(images, have + before + after + 2 * lacking, want) - (before + lacking))
+        return operations.crop(images, starts[0], starts[1], self.size, self.padding_mode, self.fill)
 
 
-def _random_corners(images: Images, room: Any, size: tuple[int, int]) -> np.ndarray:
-    if room[0] < size[0] or room[1] < size[1]:
+def _random_starts(images: Images, room: int, length: int) -> np.ndarray:
+    if room < length:
         raise ValueError(
-            f"RandomCrop: cannot cut {size[0]}x{size[1]} from an image of {room[0]}x{room[1]}; "
+            f"RandomCrop: cannot cut {length} pixels from an image of {images.size[0]}x{images.size[1]}; "
             "resize it first, or pass pad_if_needed=True"
         )
-    return images.rng.integers(np.subtract(room, size) + 1, size=(images.draws, 2))
+    return (images.rng.random(images.draws) * (room - length + 1)).astype(np.int64)
 
 
 def random_boxes(images: Images, scale: Sequence[float], ratio: Sequence[float], slack: int, otherwise: Any) -> Any:

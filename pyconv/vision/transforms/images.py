@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from typing import Any, Literal
 
 import numpy as np
@@ -105,8 +104,8 @@ class Images:
         return isinstance(self.stored, Tensor) and tracks(self.stored)
 
     def replaced(self, pixels: Pixels, **changes: Any) -> Images:
-        images = copy.copy(self)
-        vars(images).update({"stored": pixels, "divisor": 1, "source": None, **changes})
+        images = object.__new__(Images)
+        images.__dict__ = {**vars(self), "stored": pixels, "divisor": 1, "source": None, **changes}
         return images
 
     def overwritten(self, result: Images) -> Images:

@@ -101,7 +101,7 @@ def cast(x: Pixels, dtype: dtypes.dtype) -> Pixels:
 
 
 def _color(x: Pixels, fill: Any) -> np.ndarray:
-    values = np.ravel(0 if fill is None else fill)
+    values = np.asarray(0 if fill is None else fill).ravel()
     if len(values) not in (1, x.shape[3]) or values.dtype.kind not in "biuf":
         raise ValueError(f"fill must be a number, or one for each of the {x.shape[3]} channels, got {fill!r}")
     return values.repeat(x.shape[3] // len(values))
@@ -134,7 +134,9 @@ def _run(kernel: str, x: Any, shape: tuple[int, ...], table: ArrayLike, fill: An
 
     parameters = [np.array(table, np.float64)]
     if fill is not None:
-        parameters.append(np.array(fill.clip(0, 255) if original is dtypes.uint8 else fill, original.storage))
+        parameters.append(
+            np.array(np.minimum(np.maximum(fill, 0), 255.0) if original is dtypes.uint8 else fill, original.storage)
+        )
     op = ImageKernel(kernel, (len(x), *shape), tuple(attributes.items()))
     if isinstance(x, Tensor):
         return apply(op, (x, *(Tensor._adopt(values).to(x.device) for values in parameters)))

@@ -46,14 +46,14 @@ def size_pair(size: Size) -> tuple[int, int]:
 
 def margins(padding: Size) -> tuple[int, ...]:
     """Left, top, right and bottom."""
-    values = np.ravel(padding)
+    values = np.asarray(padding).ravel()
     if len(values) not in (1, 2, 4) or values.dtype.kind not in "iu":
         raise ValueError(f"padding must be 1, 2 (x, y) or 4 (left, top, right, bottom) integers, got {padding!r}")
-    return tuple(np.resize(values, 4).tolist())
+    return tuple(values.tolist() * (4 // len(values)))
 
 
 def _rows(*columns: ArrayLike) -> np.ndarray:
-    table = np.empty((max(map(np.size, columns)), len(columns)))
+    table = np.empty((np.broadcast(*columns).size, len(columns)))
     for position, column in enumerate(columns):
         table[:, position] = column
     return table
@@ -63,7 +63,7 @@ def crop(
     images: Images, top: ArrayLike, left: ArrayLike, size: tuple[int, int], border: str = "constant", fill: Fill = 0
 ) -> Images:
     """A window on each image, which may reach past its edges."""
-    if images.tracks_gradient and np.size(top) == 1 and (border != "constant" or np.size(fill) == 1):
+    if images.tracks_gradient and np.size(top) == 1 and (border != "constant" or np.size(np.asarray(fill)) == 1):
         y, x = int(np.ravel(top)[0]), int(np.ravel(left)[0])
         sides = (-x, x + size[1] - images.size[1], -y, y + size[0] - images.size[0])
         how: tuple[Any, ...] = (border, fill) if border == "constant" else (border.replace("edge", "replicate"),)
@@ -86,8 +86,10 @@ def pad(images: Images, padding: Size, fill: Fill, border: str) -> Images:
 
 def flip(images: Images, vertically: ArrayLike, horizontally: ArrayLike) -> Images:
     windows = _rows(0, 0, vertically, horizontally)
+    if not np.count_nonzero(windows):
+        return images
     if images.tracks_gradient and len(windows) == 1:
-        return images.replaced(pyconv.flip(images.pixels, [1 + axis for axis in range(2) if windows[0, 2 + axis]]))
+        return images.replaced(images.tensor().flip([axis for axis in (2, 3) if windows[0, axis]]).permute(0, 2, 3, 1))
     return images.replaced(kernels.crop(images.pixels, windows, images.size))
 
 
@@ -168,7 +170,7 @@ def affine_matrices(
     """The matrices for `warp` that shear, turn (degrees clockwise) and zoom about `center`, then shift. Pairs are
     (x, y), along their last axis."""
     if not np.all(np.greater(scale, 0)):
-        raise ValueError(f"scale must be positive, got {scale}")
+        raise ValueError(f"scale must be positive, got {scale!r}")
     turn, slant = np.radians(np.ravel(angle)), np.tan(np.radians(np.reshape(shear, (-1, 2))))
     unturn = _rows(np.cos(turn), np.sin(turn), -np.sin(turn), np.cos(turn)).reshape(-1, 2, 2)
     unshear = _rows(1 + slant[:, 0] * slant[:, 1], slant[:, 0], slant[:, 1], 1).reshape(-1, 2, 2)
@@ -236,14 +238,14 @@ def normalize(images: Images, mean: Any, std: Any) -> Images:
     if images.divisor == 1 and not kernels.dtype_of(images.stored).is_floating_point:
         raise TypeError(f"Normalize expects a floating-point image, got {kernels.dtype_of(images.stored).name}")
     mean, std = (
-        np.ravel(np.asarray(values.tolist() if isinstance(values, Tensor) else values)) for values in (mean, std)
+        np.asarray(values.tolist() if isinstance(values, Tensor) else values).ravel() for values in (mean, std)
     )
     if not {len(mean), len(std)} <= {1, images.channels}:
         raise ValueError(
             f"Normalize: the image has {images.channels} channels, but there are {len(mean)} means and {len(std)} "
             "standard deviations"
         )
-    if not std.all():
+    if 0 in std.tolist():
         raise ValueError("Normalize: a standard deviation is zero")
     return images.replaced(kernels.scale(images.stored, images.divisor, mean, std))
 
