@@ -6,6 +6,8 @@
 namespace pyconv {
 namespace {
 
+constexpr size_t kMostCandidates = 512;
+
 // Steps of 64 bytes up to 1 KiB, then eight sizes to each power of two.
 constexpr size_t class_bytes(int size_class) {
   return size_class < 8 ? 64 * (size_class + 1) : size_t(9 + size_class % 8) << (5 + size_class / 8);
@@ -35,8 +37,10 @@ void* Allocator::allocate(size_t nbytes) {
   const size_t in_use = stats_.allocated + bytes;
   void* memory;
   if (auto& blocks = cache_[size_class]; !blocks.empty()) {
-    memory = blocks.back().memory;
-    blocks.pop_back();
+    const auto candidates = blocks.end() - std::min<size_t>(blocks.size(), reuse_ == kLowest ? kMostCandidates : 1);
+    const auto block = std::min_element(candidates, blocks.end(), [](auto& a, auto& b) { return a.memory < b.memory; });
+    memory = block->memory;
+    blocks.erase(block);
   } else {
     // The cache may add an eighth, and a little, to the most that the program has ever needed at once.
     const size_t needed = std::max(high_water_, in_use);

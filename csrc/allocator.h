@@ -29,7 +29,12 @@ struct MemoryStats {
 
 class Allocator {
  public:
-  Allocator(Backend& backend, size_t cache_limit) : backend_(backend), cache_limit_(cache_limit) {}
+  // Reusing the latest block suits a processor's cache. With the lowest, each step of a loop gets the addresses of an
+  // earlier one, which suits a GPU's graphs.
+  enum Reuse { kLatest, kLowest };
+
+  Allocator(Backend& backend, size_t cache_limit, Reuse reuse)
+      : backend_(backend), cache_limit_(cache_limit), reuse_(reuse) {}
 
   void* allocate(size_t nbytes);
   void release(void* memory, size_t nbytes) noexcept;
@@ -50,6 +55,7 @@ class Allocator {
 
   Backend& backend_;
   const size_t cache_limit_;
+  const Reuse reuse_;
   std::array<std::vector<Block>, kSizeClasses> cache_;  // oldest first
   uint64_t clock_ = 0;
   size_t high_water_ = 0;  // unlike the peak in stats_, not the user's to reset

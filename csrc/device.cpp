@@ -46,7 +46,10 @@ PYCONV_AT_IMPORT void prepare_for_fork() {
 }  // namespace
 
 Device::Device(int index)
-    : index(index), backend(make_backend(index)), allocator(*backend, index == kCpu ? kCpuCacheLimit : SIZE_MAX) {}
+    : index(index),
+      backend(make_backend(index)),
+      allocator(*backend, index == kCpu ? kCpuCacheLimit : SIZE_MAX,
+                index == kCpu ? Allocator::kLatest : Allocator::kLowest) {}
 
 Device& Device::get(int index) {
   auto device = devices().find(index);

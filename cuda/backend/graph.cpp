@@ -68,8 +68,9 @@ bool Graph::is_stale(const Stop& stop, const Frame& frame) const {
 }
 
 size_t Graph::count_stale(const Frame& frame) const {
-  const std::vector<Stop>& stops = schedule_.stops;
-  return std::count_if(stops.begin(), stops.end(), [&](const Stop& stop) { return is_stale(stop, frame); });
+  size_t count = 0;
+  for (size_t i = 0; i < nodes_.size(); ++i) count += is_stale(schedule_.stops[i], frame) ? nodes_[i].size() : 0;
+  return count;
 }
 
 // Launches that are already queued keep the arguments that they had.

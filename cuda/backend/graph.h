@@ -10,7 +10,7 @@ class Graph {
  public:
   Graph(const Schedule& schedule, const std::vector<WorkList>& work, const Frame& frame, int slot_count, Queue& queue);
 
-  // How many stops hold addresses other than the frame's.
+  // How many nodes hold addresses other than the frame's.
   size_t count_stale(const Frame& frame) const;
 
   // Returns false if the driver refuses, and the graph is then of no further use.

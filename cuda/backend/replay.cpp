@@ -8,7 +8,7 @@ namespace {
 constexpr size_t kFewestStepsForGraph = 3;
 
 // While one step's results are alive the next step's go elsewhere, so a loop alternates between a few sets of
-// addresses. Each set gets a graph, unless the nearest graph needs only a few updates.
+// addresses. Each set gets a graph, unless one of the others needs only a few updates.
 constexpr size_t kMostGraphs = 4;
 constexpr size_t kFewUpdates = 8;
 
@@ -76,18 +76,18 @@ void Replay::run_on_stream(const Frame& frame, uint64_t serial, double* seconds)
 }
 
 Graph& Replay::graph_for(const Frame& frame, uint64_t serial) {
-  const auto nearest = std::min_element(graphs_.begin(), graphs_.end(), [&](const Graph& a, const Graph& b) {
-    return a.count_stale(frame) < b.count_stale(frame);
-  });
-  if (nearest != graphs_.end() && (graphs_.size() == kMostGraphs || nearest->count_stale(frame) <= kFewUpdates)) {
+  auto chosen = std::find_if(graphs_.begin(), graphs_.end(),
+                             [&](const Graph& graph) { return graph.count_stale(frame) <= kFewUpdates; });
+  if (chosen == graphs_.end() && graphs_.size() == kMostGraphs) --chosen;
+  if (chosen != graphs_.end()) {
     std::list<Graph> taken;  // out of the list while it is half updated
-    taken.splice(taken.end(), graphs_, nearest);
-    if (nearest->update(frame, serial)) {
-      graphs_.splice(graphs_.end(), taken);
-      return graphs_.back();
+    taken.splice(taken.end(), graphs_, chosen);
+    if (chosen->update(frame, serial)) {
+      graphs_.splice(graphs_.begin(), taken);
+      return graphs_.front();
     }
   }
-  return graphs_.emplace_back(schedule_, record(frame, serial), frame, program_.slot_count, queue_);
+  return graphs_.emplace_front(schedule_, record(frame, serial), frame, program_.slot_count, queue_);
 }
 
 // In the emulation, memory that a run has no right to expect anything of starts as NaN.

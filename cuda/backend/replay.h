@@ -24,7 +24,7 @@ class Replay {
   const Program& program_;
   Queue& queue_;
   const Schedule schedule_;
-  std::list<Graph> graphs_;
+  std::list<Graph> graphs_;  // the last one used comes first
   bool has_run_ = false;
 };
 
