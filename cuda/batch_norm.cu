@@ -15,13 +15,13 @@ template <int V>
 struct MeasureMoments {
   static constexpr int kThreads = Strips::kThreads;
 
-  const float* x;
+  Map x;
   Moments* moments;
   Strips strips;
 
   PYCONV_DEVICE void operator()() const {
     const Strips::Share share = strips.share();
-    const auto value = [&](int pixel) { return load<V>(x + (pixel * strips.packs + share.pack) * V); };
+    const auto value = [&](int pixel) { return x.read<V>((pixel * strips.packs + share.pack) * V); };
     Floats<V> total = {}, sum = {}, squares = {};
     PYCONV_UNROLL_4
     for (int pixel = share.begin; pixel < share.end; pixel += strips.height()) total = total + value(pixel);
@@ -66,14 +66,14 @@ struct MergeMoments {
 // The layer before its activation, for one thread's channels.
 struct Normalization {
   Channels<float> channels;
-  const float *x, *residual;
+  Map x, residual;
   Activation activation;
   int C;
 
   Normalization(const BatchNormCall& norm, const Frame& frame)
       : channels(norm.channels<float>(frame)),
-        x(frame.data<float>(norm.x)),
-        residual(frame.data<float>(norm.residual)),
+        x(frame, norm.x),
+        residual(frame, norm.residual),
         activation(norm.activation),
         C(static_cast<int>(norm.C)) {}
 
@@ -94,7 +94,7 @@ struct Normalization {
   template <int V>
   PYCONV_DEVICE Floats<V> before_activation(const Coefficients<V>& of, const Floats<V>& centered, int at) const {
     const Floats<V> value = centered * of.scale + of.shift;
-    return residual ? value + load<V>(residual + at) : value;
+    return residual ? value + residual.read<V>(at) : value;
   }
 };
 
@@ -117,7 +117,7 @@ struct Normalize {
       Pooled<V> window = {};
       const auto add = [&](int corner, int from) {
         const int at = from * layer.C + c;
-        output.add(window, corner, layer.before_activation(of, load<V>(layer.x + at) - of.mean, at));
+        output.add(window, corner, layer.before_activation(of, layer.x.read<V>(at) - of.mean, at));
       };
       if (output.pool == FusedPool::None) {
         add(0, pixel);
@@ -145,7 +145,7 @@ struct NormGradWalk {
     for (int pixel = share.begin; pixel < share.end; pixel += strips.height()) {
       int n = pixel;
       const int w = columns.split(n), h = rows.split(n), at = pixel * layer.C + c;
-      const Floats<V> centered = load<V>(layer.x + at) - of.mean, grad = dy.at<V>(n, h, w, c);
+      const Floats<V> centered = layer.x.read<V>(at) - of.mean, grad = dy.at<V>(n, h, w, c);
       visit(at, centered, through_activation(layer.activation, layer.before_activation(of, centered, at), grad));
     }
   }
@@ -204,7 +204,7 @@ struct WriteNormGrads {
 
   NormGradWalk grads;
   const GradTerms<float>* terms;  // null where the statistics are fixed
-  float *dx, *dresidual;
+  Map dx, dresidual;
 
   PYCONV_DEVICE void operator()() const {
     const Strips::Share share = grads.strips.share();
@@ -216,8 +216,8 @@ struct WriteNormGrads {
       PYCONV_LANEWISE((offset[i] = terms[c + i].offset, tilt[i] = terms[c + i].tilt));
     }
     grads.walk(share, of, [&](int at, const Floats<V>& x, const Floats<V>& grad) {
-      if (dresidual) store(dresidual + at, grad);
-      if (dx) store(dx + at, (terms ? grad - (offset + x * tilt) : grad) * of.scale);
+      if (dresidual) dresidual.write(at, grad);
+      if (dx) dx.write(at, (terms ? grad - (offset + x * tilt) : grad) * of.scale);
     });
   }
 };
@@ -234,7 +234,7 @@ Launch plan_moments(const BatchNormStatsCall& norm, int device, size_t& scratch_
   scratch_bytes = norm.channels * strips.parts() * sizeof(Moments);
   return [=](const Frame& frame) {
     Moments* moments = static_cast<Moments*>(frame.scratch);
-    launch(frame, strips.blocks(), MeasureMoments<V>{frame.data<float>(norm.x), moments, strips}, Strips::kSharedBytes);
+    launch(frame, strips.blocks(), MeasureMoments<V>{Map(frame, norm.x), moments, strips}, Strips::kSharedBytes);
     merge_moments(frame, norm, moments, strips.parts());
   };
 }
@@ -243,8 +243,7 @@ template <int V>
 Launch plan_apply(const BatchNormCall& norm, int device) {
   const Strips strips = strips_for(norm.C / V, norm.output.size() / norm.C, device);
   return [=](const Frame& frame) {
-    const LayerOutput output{frame.data<float>(norm.output), frame.data<uint8_t>(norm.winners), norm.activation,
-                             norm.pool};
+    const LayerOutput output{Map(frame, norm.output), frame.data<uint8_t>(norm.winners), norm.activation, norm.pool};
     launch(frame, strips.blocks(),
            Normalize<V>{{norm, frame}, output, strips, norm.W / 2, norm.H / 2, int(norm.H), int(norm.W)});
   };
@@ -256,7 +255,7 @@ Launch plan_grad(const BatchNormCall& norm, int device, size_t& scratch_bytes) {
   const int C = static_cast<int>(norm.C), shrink = norm.pool == FusedPool::None ? 1 : 2;
   scratch_bytes = size_t(C) * (strips.parts() * sizeof(GradSums) + sizeof(GradTerms<float>));
   return [=](const Frame& frame) {
-    const MapGrad dy{frame.data<float>(norm.output),
+    const MapGrad dy{Map(frame, norm.output),
                      frame.data<uint8_t>(norm.winners),
                      norm.pool,
                      int(norm.H / shrink),
@@ -271,35 +270,52 @@ Launch plan_grad(const BatchNormCall& norm, int device, size_t& scratch_bytes) {
     }
     if (!norm.dx && !norm.dresidual) return;
     launch(frame, strips.blocks(),
-           WriteNormGrads<V>{grads, norm.dx && norm.training ? terms : nullptr, frame.data<float>(norm.dx),
-                             frame.data<float>(norm.dresidual)});
+           WriteNormGrads<V>{grads, norm.dx && norm.training ? terms : nullptr, Map(frame, norm.dx),
+                             Map(frame, norm.dresidual)});
   };
 }
 
-bool takes_map(const Operand& x) { return x.dtype == DType::Float32 && is_small(x); }
+BatchNormCall parse_norm(const Call& call, BatchNormCall (*parse)(const Call&)) {
+  using Norm = BatchNormCall;
+  return parse_maps<Norm>(call,
+                          {{"x", &Norm::x},
+                           {"residual", &Norm::residual},
+                           {"y", &Norm::output},
+                           {"dy", &Norm::output},
+                           {"dx", &Norm::dx},
+                           {"dresidual", &Norm::dresidual}},
+                          parse);
+}
+
+bool takes_map(const Operand& x) { return is_narrow_float(x.dtype) && is_small(x); }
 
 bool is_packed(const BatchNormCall& norm) {
   return norm.C % 4 == 0 && are_aligned({norm.x, norm.residual, norm.output, norm.winners, norm.dx, norm.dresidual});
 }
 
 Launch prepare_stats(Call& call) {
-  const BatchNormStatsCall norm(call);
+  const BatchNormStatsCall norm = parse_statistics(call);
   return takes_map(norm.x) ? plan_statistics(norm, call.device, call.scratch_bytes) : Launch{};
 }
 
 Launch prepare_apply(Call& call) {
-  const BatchNormCall norm = BatchNormCall::apply(call);
+  const BatchNormCall norm = parse_norm(call, BatchNormCall::apply);
   if (!takes_map(norm.x)) return {};
   return is_packed(norm) ? plan_apply<4>(norm, call.device) : plan_apply<1>(norm, call.device);
 }
 
 Launch prepare_grad(Call& call) {
-  const BatchNormCall norm = BatchNormCall::grad(call);
+  const BatchNormCall norm = parse_norm(call, BatchNormCall::grad);
   if (!takes_map(norm.x)) return {};
   return (is_packed(norm) ? plan_grad<4> : plan_grad<1>)(norm, call.device, call.scratch_bytes);
 }
 
 }  // namespace
+
+BatchNormStatsCall parse_statistics(const Call& call) {
+  return parse_maps<BatchNormStatsCall>(call, {{"x", &BatchNormStatsCall::x}},
+                                        [](const Call& widened) { return BatchNormStatsCall(widened); });
+}
 
 void merge_moments(const Frame& frame, const BatchNormStatsCall& norm, const Moments* moments, int parts) {
   launch(frame, merge_blocks(norm.channels),

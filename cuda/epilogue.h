@@ -9,13 +9,13 @@
 namespace pyconv::PYCONV_GPU {
 
 struct Affine {
-  const float *scale = nullptr, *bias = nullptr, *addend = nullptr;
+  Map scale, bias, addend;
 
   template <int V>
   PYCONV_DEVICE Floats<V> apply(Floats<V> sum, int channel, uint32_t at) const {
-    if (scale) sum = sum * load<V>(scale + channel);
-    if (bias) sum = sum + load<V>(bias + channel);
-    return addend ? sum + load<V>(addend + at) : sum;
+    if (scale) sum = sum * scale.read<V>(channel);
+    if (bias) sum = sum + bias.read<V>(channel);
+    return addend ? sum + addend.read<V>(at) : sum;
   }
 };
 
@@ -34,8 +34,8 @@ struct Epilogue {
   uint32_t split_stride = 0;
   Affine affine;
   LayerOutput output;
-  float* column_sums = nullptr;  // of the right factor: a bias gradient
-  Moments* moments = nullptr;    // of sum + bias, each tile being a part
+  Map column_sums;             // of the right factor: a bias gradient
+  Moments* moments = nullptr;  // of sum + bias, each tile being a part
 
   PYCONV_DEVICE uint32_t origin(int batch, int split) const { return batch * batch_stride + split * split_stride; }
 
@@ -69,14 +69,14 @@ struct Epilogue {
     const int x = threadIdx.x, channel = first_channel + tile.first_column + x;
     if (x >= least(tile.columns, columns - tile.first_column)) return;
     const int count = least(tile.rows, rows.size - tile.first_row);
-    const float bias = affine.bias ? affine.bias[channel] : 0;
+    const float bias = affine.bias ? affine.bias.get(channel) : 0;
     float total = 0;
     PYCONV_UNROLL_4
     for (int y = 0; y < count; ++y) total += tile.values[y * tile.pitch + x];
-    Moments part{total / count + bias, 0, 0, static_cast<float>(count)};
+    Moments part{output.y.rounded(total / count + bias), 0, 0, static_cast<float>(count)};
     PYCONV_UNROLL_4
     for (int y = 0; y < count; ++y) {
-      const float distance = tile.values[y * tile.pitch + x] + bias - part.center;
+      const float distance = output.y.rounded(tile.values[y * tile.pitch + x] + bias) - part.center;
       part.sum += distance, part.squares += distance * distance;
     }
     moments[size_t(channel) * ceil_div(rows.size, tile.rows) + tile.first_row / tile.rows] = part;

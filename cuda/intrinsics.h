@@ -5,6 +5,11 @@
 #include <cstring>
 
 #include "cuda/target.h"
+#include "math/numbers.h"
+
+#ifdef PYCONV_EMULATED
+#include "cuda/emulation/tensor_core.h"
+#endif
 
 namespace pyconv::PYCONV_GPU {
 
@@ -46,18 +51,30 @@ PYCONV_DEVICE T shuffle_xor(T value, int mask) {
 // Makes this thread's earlier writes visible to the host before its later ones.
 PYCONV_DEVICE void fence_for_host() { __threadfence_system(); }
 
+PYCONV_DEVICE float from_float16(uint16_t bits) {
+  float value;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
+  return value;
+}
+
+PYCONV_DEVICE uint16_t to_float16(float value) {
+  uint16_t bits;
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+  return bits;
+}
+
 // The rest needs Ampere or later.
 
-// Starts to copy V floats from global to shared memory, or zeros if not `valid`. `from` is a real address either way.
-template <int V>
-PYCONV_DEVICE void copy_async(float* to, const float* from, bool valid) {
+// Starts to copy from global to shared memory, or to write zeros if not `valid`. `from` is a real address either way.
+template <int Bytes>
+PYCONV_DEVICE void copy_async(void* to, const void* from, bool valid) {
   const unsigned address = static_cast<unsigned>(__cvta_generic_to_shared(to));
   const size_t source = __cvta_generic_to_global(from);
-  const int bytes = valid ? 4 * V : 0;
-  if constexpr (V == 4) {
+  const int bytes = valid ? Bytes : 0;
+  if constexpr (Bytes == 16) {
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(address), "l"(source), "r"(bytes) : "memory");
   } else {
-    static_assert(V == 1);
+    static_assert(Bytes == 4);
     asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(address), "l"(source), "r"(bytes) : "memory");
   }
 }
@@ -78,21 +95,25 @@ PYCONV_DEVICE uint32_t round_to_tf32(float value) {
   return bits;
 }
 
-// d[i][j] += a[i] * b[j], for tiles of 16x8, 8x8 and 16x8, spread over a warp. With g = lane / 4 and t = lane % 4,
-// a lane holds a: (g, t) (g+8, t) (g, t+4) (g+8, t+4);  b: (t, g) (t+4, g);  d: (g, 2t) (g, 2t+1) (g+8, 2t) (g+8,
-// 2t+1).
-template <int I, int J>
-PYCONV_DEVICE void mma_tf32(float (&d)[I][J][4], const uint32_t (&a)[I][4], const uint32_t (&b)[J][2]) {
+// d[i][j] += a[i] * b[j], for tiles of 16x8, 8x8 and 16x8 words, spread over a warp. A word of a or b is one TF32
+// value, or two 16-bit values that are neighbours in the sum. With g = lane / 4 and t = lane % 4, a lane holds
+//   a: (g, t) (g+8, t) (g, t+4) (g+8, t+4)    b: (t, g) (t+4, g)    d: (g, 2t) (g, 2t+1) (g+8, 2t) (g+8, 2t+1)
+template <DType Type, int I, int J>
+PYCONV_DEVICE void mma(float (&d)[I][J][4], const uint32_t (&a)[I][4], const uint32_t (&b)[J][2]) {
+#define PYCONV_MMA(form)                                                                             \
+  asm volatile("mma.sync.aligned." form ".f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};" \
+               : "+f"(d[i][j][0]), "+f"(d[i][j][1]), "+f"(d[i][j][2]), "+f"(d[i][j][3])              \
+               : "r"(a[i][0]), "r"(a[i][1]), "r"(a[i][2]), "r"(a[i][3]), "r"(b[j][0]), "r"(b[j][1]))
   PYCONV_UNROLL
   for (int i = 0; i < I; ++i) {
     PYCONV_UNROLL
     for (int j = 0; j < J; ++j) {
-      asm volatile(
-          "mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
-          : "+f"(d[i][j][0]), "+f"(d[i][j][1]), "+f"(d[i][j][2]), "+f"(d[i][j][3])
-          : "r"(a[i][0]), "r"(a[i][1]), "r"(a[i][2]), "r"(a[i][3]), "r"(b[j][0]), "r"(b[j][1]));
+      if constexpr (Type == DType::Float32) PYCONV_MMA("m16n8k8.row.col.f32.tf32.tf32");
+      if constexpr (Type == DType::Float16) PYCONV_MMA("m16n8k16.row.col.f32.f16.f16");
+      if constexpr (Type == DType::BFloat16) PYCONV_MMA("m16n8k16.row.col.f32.bf16.bf16");
     }
   }
+#undef PYCONV_MMA
 }
 
 #else  // The twins.
@@ -134,9 +155,12 @@ T shuffle_xor(T value, int mask) {
 
 inline void fence_for_host() {}
 
-template <int V>
-void copy_async(float* to, const float* from, bool valid) {
-  begin_copy(to, from, 4 * V, valid);
+inline float from_float16(uint16_t bits) { return bit_cast<Float16>(bits); }
+inline uint16_t to_float16(float value) { return Float16(value).bits; }
+
+template <int Bytes>
+void copy_async(void* to, const void* from, bool valid) {
+  begin_copy(to, from, Bytes, valid);
 }
 
 inline void commit_copies() { commit_copy_group(); }
@@ -147,44 +171,13 @@ void wait_for_copies() {
 }
 
 inline uint32_t round_to_tf32(float value) {
-  uint32_t bits;
-  std::memcpy(&bits, &value, 4);
-  return value != value ? 0x7fffe000u : (bits + 0x1000u) & 0xffffe000u;
+  return value != value ? 0x7fffe000u : (bit_cast<uint32_t>(value) + 0x1000u) & 0xffffe000u;
 }
 
-template <int I, int J>
-void mma_tf32(float (&d)[I][J][4], const uint32_t (&a)[I][4], const uint32_t (&b)[J][2]) {
-  struct Lane {
-    float (*d)[J][4];
-    const uint32_t (*a)[4];
-    const uint32_t (*b)[2];
-  } mine{d, a, b};
-  const auto multiply = [](void* const* lanes) {
-    float left[16 * I][8], right[8][8 * J], product[16 * I][8 * J] = {};
-    for (int index = 0; index < kWarp; ++index) {
-      const Lane& lane = *static_cast<Lane*>(lanes[index]);
-      const int g = index / 4, t = index % 4;
-      for (int e = 0; e < 4 * I; ++e) {
-        std::memcpy(&left[16 * (e / 4) + g + 8 * (e % 2)][t + 4 * (e % 4 / 2)], &lane.a[e / 4][e % 4], 4);
-      }
-      for (int e = 0; e < 2 * J; ++e) std::memcpy(&right[t + 4 * (e % 2)][8 * (e / 2) + g], &lane.b[e / 2][e % 2], 4);
-    }
-    for (int m = 0; m < 16 * I; ++m) {
-      for (int k = 0; k < 8; ++k) {
-        for (int n = 0; n < 8 * J; ++n) product[m][n] += left[m][k] * right[k][n];
-      }
-    }
-    for (int index = 0; index < kWarp; ++index) {
-      const Lane& lane = *static_cast<Lane*>(lanes[index]);
-      const int g = index / 4, t = index % 4;
-      for (int i = 0; i < I; ++i) {
-        for (int j = 0; j < J; ++j) {
-          for (int e = 0; e < 4; ++e) lane.d[i][j][e] += product[16 * i + g + 8 * (e / 2)][8 * j + 2 * t + e % 2];
-        }
-      }
-    }
-  };
-  with_warp(multiply, &mine);
+template <DType Type, int I, int J>
+void mma(float (&d)[I][J][4], const uint32_t (&a)[I][4], const uint32_t (&b)[J][2]) {
+  TileProduct mine{Type, I, J, d[0][0], a[0], b[0]};
+  with_warp(multiply_tiles, &mine);
 }
 
 #endif

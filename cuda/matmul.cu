@@ -5,11 +5,10 @@
 namespace pyconv::PYCONV_GPU {
 namespace {
 
-// Whether dimension `inner` (1 or 2) can be read four at a time.
-bool is_packed(const Operand& matrix, int inner) {
-  const auto steps_by_four = [&](int dim) { return matrix.shape[dim] == 1 || matrix.strides[dim] % 4 == 0; };
-  return matrix.aligned && matrix.strides[inner] == 1 && matrix.shape[inner] % 4 == 0 && steps_by_four(0) &&
-         steps_by_four(3 - inner);
+// Along dimension `inner`, which is 1 or 2.
+int run_along(const Operand& matrix, int inner) {
+  const auto step = [&](int dim) { return matrix.shape[dim] == 1 ? 0 : matrix.strides[dim]; };
+  return matrix.strides[inner] == 1 ? run_of(matrix, matrix.shape[inner] | step(0) | step(3 - inner)) : 1;
 }
 
 bool lies_by_rows(const Operand& matrix) {
@@ -26,8 +25,12 @@ Axis plain(const Operand& matrix, int dim) {
 template <class F>
 F factor(const Operand& matrix, int outer) {
   const int depth = 3 - outer;
-  return {plain<decltype(F::outer)>(matrix, outer), plain<decltype(F::depth)>(matrix, depth), Bounds{},
-          static_cast<uint32_t>(matrix.strides[0]), is_packed(matrix, F::kDepthIsContiguous ? depth : outer)};
+  return {plain<decltype(F::outer)>(matrix, outer),
+          plain<decltype(F::depth)>(matrix, depth),
+          Bounds{},
+          static_cast<uint32_t>(matrix.strides[0]),
+          run_along(matrix, F::kDepthIsContiguous ? depth : outer),
+          Map(matrix.dtype)};
 }
 
 template <class P>
@@ -41,17 +44,19 @@ Launch prepare_product(Call& call, const MatmulCall& matmul) {
   call.scratch_bytes = tiling.scratch_bytes();
   return [=](const Frame& frame) {
     P bound = product;
-    bound.a.data = frame.data<float>(matmul.a);
-    bound.b.data = frame.data<float>(matmul.b);
-    bound.epilogue.affine.bias = frame.data<float>(matmul.bias);
-    bound.epilogue.output.y = frame.data<float>(matmul.c);
+    bound.a.map = Map(frame, matmul.a);
+    bound.b.map = Map(frame, matmul.b);
+    bound.epilogue.affine.bias = Map(frame, matmul.bias);
+    bound.epilogue.output.y = Map(frame, matmul.c);
     multiply(frame, bound, tiling);
   };
 }
 
 Launch prepare_matmul(Call& call) {
-  const MatmulCall matmul(call);
-  if (matmul.c.dtype != DType::Float32 || !is_small(matmul.a) || !is_small(matmul.b) || !is_small(matmul.c)) return {};
+  const MatmulCall matmul = parse_maps<MatmulCall>(
+      call, {{"a", &MatmulCall::a}, {"b", &MatmulCall::b}, {"c", &MatmulCall::c}, {"bias", &MatmulCall::bias}},
+      [](const Call& widened) { return MatmulCall(widened); });
+  if (!is_narrow_float(matmul.c.dtype) || !is_small(matmul.a) || !is_small(matmul.b) || !is_small(matmul.c)) return {};
   if (!lies_by_rows(matmul.b)) return prepare_product<InputGradProduct>(call, matmul);
   if (!lies_by_rows(matmul.a)) return prepare_product<WeightGradProduct>(call, matmul);
   return prepare_product<ForwardProduct>(call, matmul);

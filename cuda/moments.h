@@ -14,6 +14,8 @@ struct alignas(16) Moments {
   float center, sum, squares, count;
 };
 
+BatchNormStatsCall parse_statistics(const Call& call);
+
 // `moments` is [channels][parts].
 void merge_moments(const Frame& frame, const BatchNormStatsCall& norm, const Moments* moments, int parts);
 

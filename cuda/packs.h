@@ -1,19 +1,12 @@
-// The layers' formulas on V neighbouring channels. V is 4 where sizes and addresses allow it, and otherwise 1.
+// The layers' formulas on packs of channels.
 #pragma once
 
 #include "cuda/index.h"
-#include "cuda/intrinsics.h"
+#include "cuda/maps.h"
 #include "math/activations.h"
 #include "math/window.h"
 
 namespace pyconv::PYCONV_GPU {
-
-template <int V>
-using Floats = Pack<float, V>;
-
-#define PYCONV_LANEWISE(formula) \
-  PYCONV_UNROLL                  \
-  for (int i = 0; i < V; ++i) formula
 
 template <int V>
 PYCONV_DEVICE Floats<V> splat(float value) {
@@ -94,7 +87,7 @@ PYCONV_DEVICE Floats<V> where_winner(const Pack<uint8_t, V>& winner, int tap, Fl
 
 // The end of a fused layer: the activation, perhaps a 2x2 pool, and the stores.
 struct LayerOutput {
-  float* y = nullptr;
+  Map y;
   uint8_t* winners = nullptr;
   Activation activation;
   FusedPool pool = FusedPool::None;
@@ -109,24 +102,24 @@ struct LayerOutput {
 
   template <int V>
   PYCONV_DEVICE void write(uint32_t at, const Pooled<V>& window) const {
-    store(y + at, pool == FusedPool::Avg ? window.value * splat<V>(0.25f) : window.value);
+    y.write(at, pool == FusedPool::Avg ? window.value * splat<V>(0.25f) : window.value);
     if (winners) store(winners + at, window.winner);
   }
 };
 
 // The gradient of a map before its fused pool, read from the gradient after it.
 struct MapGrad {
-  const float* dy;
+  Map dy;
   const uint8_t* winners;
   FusedPool pool;
   int rows, columns, channels;  // of dy
 
   template <int V>
   PYCONV_DEVICE Floats<V> at(int n, int p, int q, int channel) const {
-    if (pool == FusedPool::None) return load<V>(dy + ((n * rows + p) * columns + q) * channels + channel);
+    if (pool == FusedPool::None) return dy.read<V>(((n * rows + p) * columns + q) * channels + channel);
     if (p >> 1 >= rows || q >> 1 >= columns) return {};
     const int window = ((n * rows + (p >> 1)) * columns + (q >> 1)) * channels + channel;
-    const Floats<V> grad = load<V>(dy + window);
+    const Floats<V> grad = dy.read<V>(window);
     if (pool == FusedPool::Avg) return grad * splat<V>(0.25f);
     return where_winner(load<V>(winners + window), 2 * (p & 1) + (q & 1), grad);
   }

@@ -12,7 +12,7 @@ template <int V, bool Backward>
 struct Pool {
   static constexpr int kThreads = 128;
 
-  float *map, *pooled;
+  Map map, pooled;
   uint8_t* winners;
   Window window;
   Divisor packs, columns, rows;
@@ -24,10 +24,10 @@ struct Pool {
     int n = index;
     const int c = packs.split(n) * V, column = columns.split(n), row = rows.split(n);
     if constexpr (Backward) {
-      store(map + index * V, gather(n, row, column, c));
+      map.write(index * V, gather(n, row, column, c));
     } else {
       const Pooled<V> result = reduce(n, window.rows.taps(row), window.columns.taps(column), c);
-      store(pooled + index * V, result.value);
+      pooled.write(index * V, result.value);
       if (winners) store(winners + index * V, result.winner);
     }
   }
@@ -39,7 +39,7 @@ struct Pool {
     for (int r = int(row.begin); r < row.end; ++r) {
       for (int s = int(column.begin); s < column.end; ++s) {
         const int h = int(row.origin + r * window.rows.dilation), w = int(column.origin + s * window.columns.dilation);
-        result.add(window.max, int(window.winner(r, s)), load<V>(map + ((n * H + h) * W + w) * packs.value * V + c));
+        result.add(window.max, int(window.winner(r, s)), map.read<V>(((n * H + h) * W + w) * packs.value * V + c));
       }
     }
     if (!window.max) result.value = result.value * share(row, column);
@@ -56,7 +56,7 @@ struct Pool {
         const int64_t r = window.rows.tap_at(row, h), s = window.columns.tap_at(column, w);
         if (r < 0 || s < 0) continue;
         const int at = ((n * P + p) * Q + q) * packs.value * V + c;
-        const Floats<V> dy = load<V>(pooled + at);
+        const Floats<V> dy = pooled.read<V>(at);
         sum = sum + (window.max ? where_winner(load<V>(winners + at), int(window.winner(r, s)), dy)
                                 : dy * share(row, column));
       }
@@ -74,16 +74,18 @@ Launch plan_pool(const PoolCall& pool, const Operand& written) {
   return [=](const Frame& frame) {
     const int count = static_cast<int>(written.size() / V);
     launch(frame, ceil_div(count, Kernel::kThreads),
-           Kernel{frame.data<float>(pool.map), frame.data<float>(pool.pooled), frame.data<uint8_t>(pool.winners),
-                  pool.window, pool.channels / V, written.shape[2], written.shape[1], count});
+           Kernel{Map(frame, pool.map), Map(frame, pool.pooled), frame.data<uint8_t>(pool.winners), pool.window,
+                  pool.channels / V, written.shape[2], written.shape[1], count});
   };
 }
 
 template <bool Backward>
 Launch prepare_pool(Call& call) {
-  const PoolCall pool = Backward ? PoolCall::grad(call) : PoolCall::forward(call);
+  const PoolCall pool =
+      parse_maps<PoolCall>(call, {{Backward ? "dx" : "x", &PoolCall::map}, {Backward ? "dy" : "y", &PoolCall::pooled}},
+                           Backward ? PoolCall::grad : PoolCall::forward);
   const int64_t taps = pool.window.rows.kernel * pool.window.columns.kernel;
-  if (pool.map.dtype != DType::Float32 || !is_small(pool.map) || !is_small(pool.pooled) || pool.indices || taps > 256) {
+  if (!is_narrow_float(pool.map.dtype) || !is_small(pool.map) || !is_small(pool.pooled) || pool.indices || taps > 256) {
     return {};
   }
   const Operand& written = Backward ? pool.map : pool.pooled;

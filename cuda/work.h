@@ -36,7 +36,7 @@ void submit(const Frame& frame, Work work);
 
 struct Hardware {
   int multiprocessors;
-  bool tf32;  // from Ampere on
+  bool tensor_cores;  // with TF32 and bfloat16: from Ampere on
 };
 
 Hardware hardware(int device);

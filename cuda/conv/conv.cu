@@ -1,10 +1,28 @@
 // The convolution kernels. pyconv/cuda/lowering.py picks their algorithm.
 #include <algorithm>
+#include <tuple>
 
 #include "cuda/conv/conv.h"
 
 namespace pyconv::PYCONV_GPU {
 namespace {
+
+ConvCall parse_conv(const Call& call, ConvPass pass) {
+  const auto [input, filter, output] = std::tuple(&ConvCall::input, &ConvCall::filter, &ConvCall::output);
+  return parse_maps<ConvCall>(call,
+                              {{"x", input},
+                               {"dx", input},
+                               {"w", filter},
+                               {"dw", filter},
+                               {"y", output},
+                               {"dy", output},
+                               {"bias", &ConvCall::bias},
+                               {"dbias", &ConvCall::bias},
+                               {"scale", &ConvCall::scale},
+                               {"residual", &ConvCall::addend},
+                               {"addend", &ConvCall::addend}},
+                              [=](const Call& widened) { return ConvCall(widened, pass); });
+}
 
 bool fits_32_bits(const ConvCall& conv) {
   const ConvShape& s = conv.shape;
@@ -20,6 +38,9 @@ std::string choose_algorithm(const Call& call, const Conv& conv) {
   const std::string asked = call.has("algorithm") ? call.text("algorithm") : "implicit_gemm";
   call.require(asked == "direct" || asked == "im2col" || asked == "implicit_gemm",
                "algorithm must be direct, im2col or implicit_gemm");
+  call.require(asked != "im2col" || !(is_half(conv.input.dtype) || is_half(conv.filter.dtype) ||
+                                      is_half(conv.output.dtype) || is_half(conv.addend.dtype)),
+               "im2col takes no 16-bit maps");
   return conv.pass != ConvPass::Forward && conv.shape.pool != FusedPool::None ? "direct" : asked;
 }
 
@@ -37,8 +58,9 @@ Launch prepare_conv_stats(Call& call) {
   const Conv conv(call, ConvPass::Forward);
   Call of_result = call;
   of_result.tensors["x"] = conv.output;
-  const BatchNormStatsCall norm(of_result);
-  call.require(conv.dtype == DType::Float32 && fits_32_bits(conv), "it takes float32 maps of under 2^31 elements");
+  const BatchNormStatsCall norm = parse_statistics(of_result);
+  call.require(conv.dtype == DType::Float32 && fits_32_bits(conv),
+               "it takes maps of up to 32 bits and under 2^31 elements");
   call.require(
       !conv.scale && !conv.addend && conv.activation.kind == Activation::kNone && conv.shape.pool == FusedPool::None,
       "the statistics are those of the convolution and its bias alone");
@@ -53,7 +75,7 @@ Launch prepare_conv_stats(Call& call) {
 }  // namespace
 
 Conv::Conv(const Call& call, ConvPass pass)
-    : ConvCall(call, pass),
+    : ConvCall(parse_conv(call, pass)),
       pass(pass),
       activation(parse_activation(call)),
       tf32(call.has("tf32") && call.integer("tf32")),
@@ -85,8 +107,8 @@ Epilogue Conv::forward_epilogue(const Frame& frame) const {
   const int columns = static_cast<int>(s.group_outputs());
   Epilogue epilogue{rows, columns, static_cast<uint32_t>(columns), columns,
                     columns % 4 == 0 && are_aligned({output, winners, scale, bias, addend})};
-  epilogue.affine = {frame.data<float>(scale), frame.data<float>(bias), frame.data<float>(addend)};
-  epilogue.output = {frame.data<float>(output), frame.data<uint8_t>(winners), activation, s.pool};
+  epilogue.affine = {Map(frame, scale), Map(frame, bias), Map(frame, addend)};
+  epilogue.output = {Map(frame, output), frame.data<uint8_t>(winners), activation, s.pool};
   return epilogue;
 }
 
@@ -94,13 +116,13 @@ Epilogue Conv::weight_grad_epilogue(const Frame& frame) const {
   const int columns = static_cast<int>(shape.group_outputs());
   Epilogue epilogue{plain_pixels(depth(), shape.K), columns, static_cast<uint32_t>(columns), 0,
                     columns % 4 == 0 && filter.aligned};
-  epilogue.output.y = frame.data<float>(filter);
-  epilogue.column_sums = frame.data<float>(bias);
+  epilogue.output.y = Map(frame, filter);
+  epilogue.column_sums = Map(frame, bias);
   return epilogue;
 }
 
 MapGrad Conv::output_grad(const Frame& frame) const {
-  return {frame.data<float>(output),
+  return {Map(frame, output),
           frame.data<uint8_t>(winners),
           shape.pool,
           static_cast<int>(shape.stored_rows()),

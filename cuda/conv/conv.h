@@ -7,7 +7,7 @@
 
 namespace pyconv::PYCONV_GPU {
 
-// A float32 convolution whose offsets all fit 32 bits.
+// A convolution with float32 sums, whose offsets all fit 32 bits.
 struct Conv : ConvCall {
   Conv(const Call& call, ConvPass pass);
 

@@ -14,29 +14,29 @@ namespace {
 constexpr int kLongestSum = 256;  // of one run of additions, whose rounding errors add up
 
 struct DirectInput {
-  const float* x;
+  Map x;
   Bounds bounds;
   Divisor group_outputs;
   int group_inputs;
 
   DirectInput(const Conv& conv, const Frame& frame)
-      : x(frame.data<float>(conv.input)),
+      : x(frame, conv.input),
         bounds(conv.input_bounds()),
         group_outputs(conv.shape.group_outputs()),
         group_inputs(static_cast<int>(conv.shape.group_inputs())) {}
 
   // Where the inputs of output channel k start.
-  PYCONV_DEVICE const float* of_channel(int k) const {
+  PYCONV_DEVICE int of_channel(int k) const {
     group_outputs.split(k);
-    return x + k * group_inputs;
+    return k * group_inputs;
   }
 
   template <int V, bool Depthwise>
-  PYCONV_DEVICE Floats<V> read(const float* channel, const Cursor& pixel, const Cursor& tap) const {
+  PYCONV_DEVICE Floats<V> read(int channel, const Cursor& pixel, const Cursor& tap) const {
     if (!bounds.hold(pixel, tap)) return {};
-    const float* from = channel + (pixel.offset + tap.offset);
-    if constexpr (Depthwise) return load<V>(from);
-    return splat<V>(*from);
+    const uint32_t at = channel + pixel.offset + tap.offset;
+    if constexpr (Depthwise) return x.read<V>(at);
+    return splat<V>(x.get(at));
   }
 };
 
@@ -46,7 +46,7 @@ struct DirectForward {
   static constexpr int kThreads = 128;
 
   DirectInput input;
-  const float* w;
+  Map w;
   Pixels pixels;
   FilterTaps taps;
   Epilogue epilogue;
@@ -56,7 +56,7 @@ struct DirectForward {
     int quad = blockIdx.x * kThreads + threadIdx.x;
     const int k = packs.split(quad) * V, K = packs.value * V;
     if (quad >= ceil_div(pixels.size, 4)) return;
-    const float* channel = input.of_channel(k);
+    const int channel = input.of_channel(k);
     Cursor pixel[4];
     Floats<V> sums[4] = {};
     PYCONV_UNROLL
@@ -65,7 +65,7 @@ struct DirectForward {
       Floats<V> recent[4] = {};
       for (int t = first; t < least(first + kLongestSum, taps.size); ++t) {
         const Cursor tap = taps.at(t);
-        const Floats<V> weight = load<V>(w + t * K + k);
+        const Floats<V> weight = w.read<V>(t * K + k);
         PYCONV_UNROLL
         for (int j = 0; j < 4; ++j) recent[j] = recent[j] + input.read<V, Depthwise>(channel, pixel[j], tap) * weight;
       }
@@ -92,8 +92,7 @@ struct DirectInputGrad {
   static constexpr int kThreads = 128, kResults = Depthwise ? V : 1;
 
   MapGrad dy;
-  const float *w, *addend;
-  float* dx;
+  Map w, addend, dx;
   Reach rows, columns;
   Divisor packs, width, height, group_inputs;
   int group_outputs, count;
@@ -105,14 +104,15 @@ struct DirectInputGrad {
     const int x = width.split(n), y = height.split(n), c = group_inputs.split(group), first = group * group_outputs;
     Floats<V> sum = {};
     for_readers(rows, columns, y, x, [&](int tap, int p, int q) {
-      const float* weights = w + (tap * group_inputs.value + c) * dy.channels;
+      const int weights = (tap * group_inputs.value + c) * dy.channels;
       Floats<V> part = {};
-      for (int k = first; k < first + group_outputs; k += V) part = part + dy.at<V>(n, p, q, k) * load<V>(weights + k);
+      for (int k = first; k < first + group_outputs; k += V)
+        part = part + dy.at<V>(n, p, q, k) * w.read<V>(weights + k);
       sum = sum + part;
     });
     Floats<kResults> result = {};
     PYCONV_LANEWISE(result[i % kResults] += sum[i]);
-    store(dx + index * kResults, addend ? result + load<kResults>(addend + index * kResults) : result);
+    dx.write(index * kResults, addend ? result + addend.read<kResults>(index * kResults) : result);
   }
 };
 
@@ -135,7 +135,7 @@ struct DirectWeightGrad {
 
   PYCONV_DEVICE void sum_taps(const Strips::Share& share, int first) const {
     const int k = share.pack * V;
-    const float* channel = input.of_channel(k);
+    const int channel = input.of_channel(k);
     Cursor tap[kTaps];
     Floats<V> sums[kTaps] = {}, bias_sum = {};
     PYCONV_UNROLL
@@ -167,8 +167,8 @@ template <int V, bool Depthwise>
 Launch plan_forward(const Conv& conv) {
   return [=](const Frame& frame) {
     using Kernel = DirectForward<V, Depthwise>;
-    const Kernel kernel{{conv, frame}, frame.data<float>(conv.filter), conv.output_pixels(),
-                        conv.taps(),   conv.forward_epilogue(frame),   conv.shape.K / V};
+    const Kernel kernel{{conv, frame}, Map(frame, conv.filter),      conv.output_pixels(),
+                        conv.taps(),   conv.forward_epilogue(frame), conv.shape.K / V};
     launch(frame, ceil_div(ceil_div(kernel.pixels.size, 4) * kernel.packs.value, Kernel::kThreads), kernel);
   };
 }
@@ -180,9 +180,9 @@ Launch plan_input_grad(const Conv& conv) {
     const ConvShape& s = conv.shape;
     const int count = static_cast<int>(conv.input.size() / Kernel::kResults);
     launch(frame, ceil_div(count, Kernel::kThreads),
-           Kernel{conv.output_grad(frame), frame.data<float>(conv.filter), frame.data<float>(conv.addend),
-                  frame.data<float>(conv.input), Reach(s.rows, s.R, s.P), Reach(s.columns, s.S, s.Q),
-                  s.C / Kernel::kResults, s.W, s.H, s.group_inputs(), static_cast<int>(s.group_outputs()), count});
+           Kernel{conv.output_grad(frame), Map(frame, conv.filter), Map(frame, conv.addend), Map(frame, conv.input),
+                  Reach(s.rows, s.R, s.P), Reach(s.columns, s.S, s.Q), s.C / Kernel::kResults, s.W, s.H,
+                  s.group_inputs(), static_cast<int>(s.group_outputs()), count});
   };
 }
 

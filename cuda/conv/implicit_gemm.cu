@@ -9,29 +9,35 @@
 namespace pyconv::PYCONV_GPU {
 namespace {
 
-bool packs_inputs(const Conv& conv) { return conv.shape.group_inputs() % 4 == 0 && conv.input.aligned; }
-bool packs_outputs(const Conv& conv, const Operand& operand) {
-  return conv.shape.group_outputs() % 4 == 0 && operand.aligned;
+// x as a matrix of pixels and taps, either way round.
+template <class F>
+F patches(const Conv& conv, const decltype(F::outer)& outer, const decltype(F::depth)& depth) {
+  const int64_t inputs = conv.shape.group_inputs();
+  return {outer,
+          depth,
+          conv.input_bounds(),
+          static_cast<uint32_t>(inputs),
+          run_of(conv.input, inputs),
+          Map(conv.input.dtype)};
 }
 
 // A matrix of `rows` by the output channels of one group: w or dy.
 Factor<Line, Line, false> by_output_channel(const Conv& conv, int64_t rows, const Operand& operand) {
   const int64_t columns = conv.shape.group_outputs();
-  return {line(columns, 1), line(rows, conv.shape.K), {}, static_cast<uint32_t>(columns), packs_outputs(conv, operand)};
+  return {line(columns, 1),         line(rows, conv.shape.K), {}, static_cast<uint32_t>(columns),
+          run_of(operand, columns), Map(operand.dtype)};
 }
 
 Launch plan_forward(const Conv& conv, size_t& scratch_bytes, std::optional<BatchNormStatsCall> norm) {
-  const ForwardProduct product{{conv.output_pixels(), conv.taps(), conv.input_bounds(),
-                                static_cast<uint32_t>(conv.shape.group_inputs()), packs_inputs(conv)},
-                               by_output_channel(conv, conv.depth(), conv.filter),
-                               static_cast<int>(conv.shape.groups)};
+  const ForwardProduct product{patches<decltype(ForwardProduct::a)>(conv, conv.output_pixels(), conv.taps()),
+                               by_output_channel(conv, conv.depth(), conv.filter), static_cast<int>(conv.shape.groups)};
   const Tiling tiling = choose_tiling(product, conv.tf32, conv.device);
   const int parts = ceil_div(product.a.outer.size, tiling.epilogue_rows());
   scratch_bytes = tiling.scratch_bytes() + (norm ? conv.shape.K * parts * sizeof(Moments) : 0);
   return [=](const Frame& frame) {
     ForwardProduct bound = product;
-    bound.a.data = frame.data<float>(conv.input);
-    bound.b.data = frame.data<float>(conv.filter);
+    bound.a.map = Map(frame, conv.input);
+    bound.b.map = Map(frame, conv.filter);
     bound.epilogue = conv.forward_epilogue(frame);
     if (norm)
       bound.epilogue.moments = reinterpret_cast<Moments*>(static_cast<char*>(frame.scratch) + tiling.scratch_bytes());
@@ -42,16 +48,15 @@ Launch plan_forward(const Conv& conv, size_t& scratch_bytes, std::optional<Batch
 
 Launch plan_weight_grad(const Conv& conv, size_t& scratch_bytes) {
   const Pixels pixels = conv.output_pixels();
-  const WeightGradProduct product{
-      {conv.taps(), pixels, conv.input_bounds(), static_cast<uint32_t>(conv.shape.group_inputs()), packs_inputs(conv)},
-      by_output_channel(conv, pixels.size, conv.output),
-      static_cast<int>(conv.shape.groups)};
+  const WeightGradProduct product{patches<decltype(WeightGradProduct::a)>(conv, conv.taps(), pixels),
+                                  by_output_channel(conv, pixels.size, conv.output),
+                                  static_cast<int>(conv.shape.groups)};
   const Tiling tiling = choose_tiling(product, conv.tf32, conv.device);
   scratch_bytes = tiling.scratch_bytes();
   return [=](const Frame& frame) {
     WeightGradProduct bound = product;
-    bound.a.data = frame.data<float>(conv.input);
-    bound.b.data = frame.data<float>(conv.output);
+    bound.a.map = Map(frame, conv.input);
+    bound.b.map = Map(frame, conv.output);
     bound.epilogue = conv.weight_grad_epilogue(frame);
     multiply(frame, bound, tiling);
   };
@@ -94,13 +99,15 @@ PhaseProduct phase_product(const Conv& conv, const Phase& rows, const Phase& col
                 digit(columns.taps, 0, columns.output_step, s.K), outputs},
                {static_cast<uint32_t>(s.P), static_cast<uint32_t>(s.Q)},
                static_cast<uint32_t>(outputs),
-               packs_outputs(conv, conv.output)};
+               run_of(conv.output, outputs),
+               Map(conv.output.dtype)};
   product.b = {line(inputs, s.K),
                {depth, digit(rows.taps, 0, rows.tap_step, s.S * inputs * s.K),
                 digit(columns.taps, 0, columns.tap_step, inputs * s.K), outputs},
                {static_cast<uint32_t>(s.R), static_cast<uint32_t>(s.S)},
                static_cast<uint32_t>(outputs),
-               packs_outputs(conv, conv.filter)};
+               run_of(conv.filter, outputs),
+               Map(conv.filter.dtype)};
   product.batches = static_cast<int>(s.groups);
   product.epilogue = {
       {pixels, static_cast<uint32_t>(s.H * s.W * s.C), digit(rows.inputs, rows.phase, s.rows.stride, s.W * s.C),
@@ -108,7 +115,7 @@ PhaseProduct phase_product(const Conv& conv, const Phase& rows, const Phase& col
       static_cast<int>(inputs),
       static_cast<uint32_t>(inputs),
       0,
-      packs_inputs(conv) && are_aligned({conv.addend})};
+      inputs % 4 == 0 && are_aligned({conv.input, conv.addend})};
   const int64_t filter_offset = depth ? (rows.first_tap * s.S + columns.first_tap) * inputs * s.K : 0;
   return {product, filter_offset, choose_tiling(product, conv.tf32, conv.device)};
 }
@@ -124,10 +131,10 @@ Launch plan_input_grad(const Conv& conv, size_t& scratch_bytes) {
   }
   return [=](const Frame& frame) {
     for (auto [product, filter_offset, tiling] : phases) {
-      product.a.data = frame.data<float>(conv.output);
-      product.b.data = frame.data<float>(conv.filter) + filter_offset;
-      product.epilogue.affine.addend = frame.data<float>(conv.addend);
-      product.epilogue.output.y = frame.data<float>(conv.input);
+      product.a.map = Map(frame, conv.output);
+      product.b.map = Map(frame, conv.filter, filter_offset);
+      product.epilogue.affine.addend = Map(frame, conv.addend);
+      product.epilogue.output.y = Map(frame, conv.input);
       multiply(frame, product, tiling);
     }
   };

@@ -5,25 +5,27 @@
 namespace pyconv::PYCONV_GPU {
 
 struct Fp32Math {
+  using Element = float;
   static constexpr int kStages = 2, kStepsPerFold = 16;
 
+  PYCONV_DEVICE static float value(float element) { return element; }
   PYCONV_DEVICE static int column_group(int lane, int v) { return lane % 4 + 4 * v; }
 
   template <class Tile, class Consume>
   PYCONV_DEVICE static void pipeline(const typename Tile::A& a, const typename Tile::B& b, float* shared, int depth,
                                      int steps, Consume consume) {
-    Pack<float, 4> left[Tile::A::kPacks], right[Tile::B::kPacks];
+    Floats<4> left[Tile::A::kPacks], right[Tile::B::kPacks];
     PYCONV_NO_UNROLL
     for (int next = 0; next <= steps; ++next) {
       if (next < steps) {
-        a.fetch(left, depth + next * kStepDepth);
-        b.fetch(right, depth + next * kStepDepth);
+        a.fetch(left, depth + next * Tile::kDepth);
+        b.fetch(right, depth + next * Tile::kDepth);
       }
-      if (next > 0) consume(shared + (next - 1) % kStages * Tile::kStageFloats);
+      if (next > 0) consume(shared + (next - 1) % kStages * Tile::kStageElements);
       if (next < steps) {
-        float* stage = shared + next % kStages * Tile::kStageFloats;
+        float* stage = shared + next % kStages * Tile::kStageElements;
         a.put(stage, left);
-        b.put(stage + Tile::A::kFloats, right);
+        b.put(stage + Tile::A::kElements, right);
         __syncthreads();
       }
     }
@@ -34,7 +36,7 @@ struct Fp32Math {
     const int lane = threadIdx.x % kWarp;
     PYCONV_NO_UNROLL
     for (int quarter = 0; quarter < 4; ++quarter) {
-      float rows[Tile::kRowSlots][4], columns[Tile::kColumnSlots][4];
+      uint32_t rows[Tile::kRowSlots][4], columns[Tile::kColumnSlots][4];
       Tile::A::read(rows, left, Tile::warp_row(), lane / 4, quarter);
       PYCONV_UNROLL
       for (int v = 0; v < 2; ++v) {
@@ -44,7 +46,8 @@ struct Fp32Math {
           PYCONV_UNROLL
           for (int i = 0; i < Tile::kRowSlots; ++i) {
             PYCONV_UNROLL
-            for (int j = 0; j < Tile::kColumnSlots; ++j) sums[i / 2][j][i % 2 * 2 + v] += rows[i][k] * columns[j][k];
+            for (int j = 0; j < Tile::kColumnSlots; ++j)
+              sums[i / 2][j][i % 2 * 2 + v] += bit_cast<float>(rows[i][k]) * bit_cast<float>(columns[j][k]);
           }
         }
       }

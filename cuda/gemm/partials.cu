@@ -37,7 +37,7 @@ struct SumPartials {
       for (int other = 1; other < sharers; ++other) sum = sum + load<4>(mine + other * tile_rows * kColumns);
       store(mine, sum);
       for (int i = 0; sums_columns && i < least(4, epilogue.columns - column); ++i) {
-        epilogue.column_sums[origin + column + i] = mine[i];
+        epilogue.column_sums.set(origin + column + i, mine[i]);
       }
     }
     __syncthreads();

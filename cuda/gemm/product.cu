@@ -20,7 +20,7 @@ struct TileShape {
 };
 
 // The largest tile that is not mostly padding and still gives every multiprocessor a block.
-TileShape choose_tf32_tile(int64_t rows, int64_t columns, int64_t copies, int multiprocessors) {
+TileShape choose_tensor_core_tile(int64_t rows, int64_t columns, int64_t copies, int multiprocessors) {
   constexpr TileShape kSmallest{64, 64};
   if (columns <= 32) return {128, 32};
   for (const TileShape tile : {TileShape{128, 128}, TileShape{128, 64}}) {
@@ -32,20 +32,22 @@ TileShape choose_tf32_tile(int64_t rows, int64_t columns, int64_t copies, int mu
 
 }  // namespace
 
-Tiling choose_tiling(int64_t rows, int64_t columns, int64_t depth, int64_t batches, bool tf32, int device) {
+Tiling choose_tiling(int64_t rows, int64_t columns, int64_t depth, int64_t batches, Arithmetic wanted, int device) {
   const Hardware gpu = hardware(device);
-  tf32 = tf32 && gpu.tf32;
-  const int64_t steps = std::max<int64_t>(ceil_div(depth, kStepDepth), 1);
+  const Arithmetic arithmetic = gpu.tensor_cores ? wanted : Arithmetic::Fp32;
+  const int step_depth = arithmetic == Arithmetic::Half ? 32 : 16;
+  const int64_t steps = std::max<int64_t>(ceil_div(depth, step_depth), 1);
   const int64_t cheap_splits = std::clamp<int64_t>(steps / kWorthwhileSteps, 1, kMostSplits);
-  const TileShape tile =
-      tf32 ? choose_tf32_tile(rows, columns, batches * cheap_splits, gpu.multiprocessors) : TileShape{128, 64};
+  const TileShape tile = arithmetic != Arithmetic::Fp32
+                             ? choose_tensor_core_tile(rows, columns, batches * cheap_splits, gpu.multiprocessors)
+                             : TileShape{128, 64};
 
   const int64_t tiles = tile.count(rows, columns) * batches;
   int64_t splits = 4 * tiles >= 3 * gpu.multiprocessors ? 1 : 2 * gpu.multiprocessors / tiles;
   splits = std::max(std::min({splits, steps / kFewestSteps, kMostSplits}), ceil_div(steps, kMostSteps));
   const int64_t room = kMaxElements / Partials(rows, columns, batches, 1).split_stride();
   const int64_t steps_per_split = ceil_div(steps, std::clamp<int64_t>(std::min(splits, room), 1, 65535));
-  return {tf32, tile.rows, tile.columns, static_cast<int>(steps_per_split),
+  return {arithmetic, tile.rows, tile.columns, static_cast<int>(steps_per_split * step_depth),
           Partials(rows, columns, batches, ceil_div(steps, steps_per_split))};
 }
 
@@ -61,10 +63,12 @@ void multiply(const Frame& frame, P product, const Tiling& tiling) {
                         0,
                         true,
                         static_cast<uint32_t>(partials.split_stride())};
-    product.epilogue.output.y = partials.data;
-    if (epilogue.column_sums) product.epilogue.column_sums = partials.data + size_t(partials.rows) * partials.pitch;
+    product.epilogue.output.y = Map(partials.data);
+    if (epilogue.column_sums)
+      product.epilogue.column_sums = Map(partials.data + size_t(partials.rows) * partials.pitch);
   }
-  tiling.tf32 ? launch_tf32_tiles(frame, product, tiling) : launch_fp32_tiles(frame, product, tiling);
+  tiling.arithmetic != Arithmetic::Fp32 ? launch_tensor_core_tiles(frame, product, tiling)
+                                        : launch_fp32_tiles(frame, product, tiling);
   if (partials.splits > 1) sum_partials(frame, partials, epilogue);
 }
 

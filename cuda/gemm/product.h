@@ -15,9 +15,13 @@ struct Factor {
   Depth depth;
   Bounds bounds;
   uint32_t batch_stride;
-  bool packed;  // every four elements along the contiguous axis are neighbours, on a 16-byte boundary
-  const float* data = nullptr;
+  int run;  // 8, 4 or 1: so many elements along the contiguous axis are always neighbours, and aligned
+  Map map;  // its type is known from the start, and its address on each run
 };
+
+inline int run_of(const Operand& operand, int64_t sizes) {
+  return !operand.aligned || sizes % 4 ? 1 : sizes % 8 ? 4 : 8;
+}
 
 template <class Left, class Right>
 struct Product {
@@ -34,24 +38,30 @@ using InputGradProduct = Product<Factor<Pixels, FilterTaps, true>, Factor<Line, 
 // transposed x * dy: taps by output channels, summed over pixels.
 using WeightGradProduct = Product<Factor<FilterTaps, Pixels, false>, Factor<Line, Line, false>>;
 
-constexpr int kStepDepth = 16;  // how much of the sum a block holds in one stage of shared memory
+enum class Arithmetic { Fp32, Tf32, Half };
 
 struct Tiling {
-  bool tf32;
+  Arithmetic arithmetic;
   int rows, columns;  // of a block's tile
-  int steps_per_split;
+  int depth_per_split;
   Partials partials;  // unused if there is one split
 
   size_t scratch_bytes() const { return partials.splits > 1 ? partials.bytes() : 0; }
   int epilogue_rows() const { return partials.splits > 1 ? partials.tile_rows() : rows; }
 };
 
-// A fixed rule of the sizes and the GPU, so that runs repeat bit for bit. `tf32` allows it; the GPU may lack it.
-Tiling choose_tiling(int64_t rows, int64_t columns, int64_t depth, int64_t batches, bool tf32, int device);
+// A fixed rule of the sizes and the GPU, so that runs repeat bit for bit. A GPU with no tensor cores uses Fp32.
+Tiling choose_tiling(int64_t rows, int64_t columns, int64_t depth, int64_t batches, Arithmetic wanted, int device);
 
 template <class P>
-Tiling choose_tiling(const P& product, bool tf32, int device) {
-  return choose_tiling(product.a.outer.size, product.b.outer.size, product.a.depth.size, product.batches, tf32, device);
+Tiling choose_tiling(const P& product, bool allow_tf32, int device) {
+  const DType type = product.a.map.type;
+  const bool alike = product.b.map.type == type, packed = product.a.run == 8 && product.b.run == 8;
+  const Arithmetic wanted = alike && is_half(type) && packed        ? Arithmetic::Half
+                            : alike && !is_half(type) && allow_tf32 ? Arithmetic::Tf32
+                                                                    : Arithmetic::Fp32;
+  return choose_tiling(product.a.outer.size, product.b.outer.size, product.a.depth.size, product.batches, wanted,
+                       device);
 }
 
 // Uses the start of the frame's scratch memory.
@@ -60,7 +70,7 @@ void multiply(const Frame& frame, P product, const Tiling& tiling);
 
 // One file compiles each, for the GPUs that have the instructions.
 template <class P>
-void launch_tf32_tiles(const Frame& frame, const P& product, const Tiling& tiling);
+void launch_tensor_core_tiles(const Frame& frame, const P& product, const Tiling& tiling);
 template <class P>
 void launch_fp32_tiles(const Frame& frame, const P& product, const Tiling& tiling);
 

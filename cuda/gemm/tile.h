@@ -1,5 +1,5 @@
 // The implicit GEMM. A block of four warps owns a Rows x Columns tile of the result and walks its split of the depth,
-// 16 at a time, gathering both factors into shared memory. The sums stay in registers, and at the end pass through
+// a stage at a time, gathering both factors into shared memory. The sums stay in registers, and at the end pass through
 // shared memory to the epilogue. `Math` supplies the pipeline and the multiplication, which are the limit.
 #pragma once
 
@@ -15,18 +15,20 @@ struct GemmTile {
   static constexpr int kWarpRows = Rows * Columns / kWarpColumns / 4;
   static constexpr int kRowSlots = kWarpRows / 8, kColumnSlots = kWarpColumns / 8;
 
-  using A = Stage<decltype(P::a), Rows>;
-  using B = Stage<decltype(P::b), Columns>;
+  using Element = typename Math::Element;
+  using A = Stage<decltype(P::a), Element, Rows>;
+  using B = Stage<decltype(P::b), Element, Columns>;
   // In the shape that mma.sync wants: [i][j][2 * u + v] is row slot 2 * i + u and column slot j.
   using Sums = float[kRowSlots / 2][kColumnSlots][4];
 
-  static constexpr int kStageFloats = A::kFloats + B::kFloats, kResultPitch = Columns + 4;
-  static constexpr int kPipelineFloats = Math::kStages * kStageFloats, kResultFloats = Rows * kResultPitch;
-  static constexpr size_t kSharedBytes = 4 * (kPipelineFloats > kResultFloats ? kPipelineFloats : kResultFloats);
+  static constexpr int kDepth = A::kDepth, kStageElements = A::kElements + B::kElements, kResultPitch = Columns + 4;
+  static constexpr size_t kPipelineBytes = Math::kStages * kStageElements * sizeof(Element);
+  static constexpr size_t kResultBytes = Rows * kResultPitch * sizeof(float);
+  static constexpr size_t kSharedBytes = kPipelineBytes > kResultBytes ? kPipelineBytes : kResultBytes;
 
   P product;
   Divisor column_tiles, row_tiles;
-  int steps_per_split;
+  int depth_per_split;
 
   PYCONV_DEVICE static int warp_row() { return threadIdx.x / kWarp / (Columns / kWarpColumns) * kWarpRows; }
   PYCONV_DEVICE static int warp_column() { return threadIdx.x / kWarp % (Columns / kWarpColumns) * kWarpColumns; }
@@ -34,10 +36,9 @@ struct GemmTile {
   PYCONV_DEVICE void operator()() const {
     int batch = blockIdx.x;
     const int column = column_tiles.split(batch) * Columns, row = row_tiles.split(batch) * Rows;
-    const int first_step = blockIdx.y * steps_per_split;
-    const int steps = least(steps_per_split, ceil_div(product.a.depth.size, kStepDepth) - first_step);
+    const int first = blockIdx.y * depth_per_split;
+    const int steps = ceil_div(least(depth_per_split, product.a.depth.size - first), kDepth);
     const Epilogue& epilogue = product.epilogue;
-    float* shared = shared_memory<float>();
 
     // The bias gradient is the sum of dy over the depth, and dy passes through here anyway.
     const int thread = threadIdx.x;
@@ -49,26 +50,27 @@ struct GemmTile {
     int step = 0;
     const A a(product.a, batch, row);
     const B b(product.b, batch, column);
-    Math::template pipeline<GemmTile>(a, b, shared, first_step * kStepDepth, steps, [&](const float* stage) {
-      Math::template multiply<GemmTile>(recent, stage, stage + A::kFloats);
+    Math::template pipeline<GemmTile>(a, b, shared_memory<Element>(), first, steps, [&](const Element* stage) {
+      Math::template multiply<GemmTile>(recent, stage, stage + A::kElements);
       if (Math::kStepsPerFold && ++step == Math::kStepsPerFold) fold(sums, recent), step = 0;
-      if (sums_column) column_sum += sum_over_depth(stage + A::kFloats, thread);
+      if (sums_column) column_sum += sum_over_depth(stage + A::kElements, thread);
     });
 
     __syncthreads();
+    float* shared = shared_memory<float>();
     if (Math::kStepsPerFold) fold(sums, recent);
     spread(Math::kStepsPerFold ? sums : recent, shared);
     __syncthreads();
     const uint32_t origin = epilogue.origin(batch, blockIdx.y);
-    if (sums_column) epilogue.column_sums[origin + column + thread] = column_sum;
+    if (sums_column) epilogue.column_sums.set(origin + column + thread, column_sum);
     epilogue.finish({shared, kResultPitch, Rows, Columns, row, column}, batch, origin);
   }
 
  private:
-  PYCONV_DEVICE static float sum_over_depth(const float* stage, int column) {
+  PYCONV_DEVICE static float sum_over_depth(const Element* stage, int column) {
     float sum = 0;
     PYCONV_UNROLL
-    for (int k = 0; k < kStepDepth; ++k) sum += stage[B::position(column, k)];
+    for (int k = 0; k < kDepth; ++k) sum += Math::value(stage[B::position(column, k)]);
     return sum;
   }
 
@@ -102,7 +104,7 @@ void launch_tiles(const Frame& frame, const P& product, const Tiling& tiling) {
   using Tile = GemmTile<Math, P, Rows, Columns>;
   const int row_tiles = ceil_div(product.a.outer.size, Rows), column_tiles = ceil_div(product.b.outer.size, Columns);
   launch(frame, dim3(row_tiles * column_tiles * product.batches, tiling.partials.splits),
-         Tile{product, column_tiles, row_tiles, tiling.steps_per_split}, Tile::kSharedBytes);
+         Tile{product, column_tiles, row_tiles, tiling.depth_per_split}, Tile::kSharedBytes);
 }
 
 }  // namespace pyconv::PYCONV_GPU

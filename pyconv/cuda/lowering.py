@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pyconv import dtypes
-from pyconv.cuda import cublas, merging
+from pyconv.cuda import cublas, halves, merging
 from pyconv.engine import planner
 from pyconv.engine.lowering import Array, Builder
 from pyconv.engine.settings import settings
@@ -16,7 +16,12 @@ ALGORITHMS = "direct", "im2col", "implicit_gemm"
 
 def install() -> None:
     conv_kernels.rules["cuda"] = _emit_conv
-    planner.step_passes["cuda"] = [merging.merge_statistics, merging.merge_updates]
+    planner.step_passes["cuda"] = [
+        halves.read_halves,
+        halves.write_halves,
+        merging.merge_statistics,
+        merging.merge_updates,
+    ]
 
 
 def choose_algorithm(call: ConvPass) -> str:
@@ -50,4 +55,4 @@ def _unpool(b: Builder, call: ConvPass) -> Array:
     window = Window(call.attributes["pool"], call.geometry.output, (rows, columns), kernel=(2, 2), stride=(2, 2))
     unpooled = b.empty((batch, *call.geometry.output, channels), dy.dtype)
     b.emit("pool_grad", {"dy": dy, "winners": call.reads.get("winners")}, {"dx": unpooled}, window.attributes)
-    return unpooled
+    return b.cast(b.cast(unpooled, b.result().dtype), dy.dtype)  # by way of 16 bits, if the layer has them

@@ -2,21 +2,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Collection, Iterable, Sequence
 
 from pyconv import dtypes
 from pyconv.engine.lowering import Array, Block, Step
 
 MOST_UPDATES = 32  # that one launch takes
 LARGE_UPDATE = 1 << 18  # elements; from here on an update is better left early, beside the rest of the backward pass
-LARGEST_MAP = 1 << 30  # elements; the tuned kernels count in 32 bits
+LARGEST_MAP = 1 << 30  # bytes; the tuned kernels count elements in 32 bits, those before a fused pool too
 
 
 def _blocks(arrays: Iterable[Array]) -> set[Block]:
     return {array.block.root for array in arrays}
 
 
-def merge_statistics(steps: Sequence[Step]) -> list[Step]:
+def is_tuned(step: Step) -> bool:
+    """Whether a tuned kernel is sure to take this layer's step. The portable ones know nothing of these passes."""
+    arrays = *step.reads.values(), *step.writes.values()
+    if any(array.dtype is dtypes.float64 or array.block.root.nbytes >= LARGEST_MAP for array in arrays):
+        return False
+    if step.kernel.startswith("pool"):
+        return math.prod(step.attributes["kernel"]) <= 256 and "indices" not in step.writes
+    if step.kernel.startswith("conv"):
+        step_sizes = [size for name in ("stride", "padding", "dilation") for size in step.attributes[name]]
+        return max(step_sizes) * max(size for array in arrays for size in array.shape) < 1 << 24
+    return all(array.size < LARGEST_MAP for array in arrays)
+
+
+def merge_statistics(steps: Sequence[Step], outputs: Collection[Block]) -> list[Step]:
     """Let a convolution's epilogue take the batch-norm statistics of its result."""
     merged: list[Step] = []
     last_write: dict[Block, int] = {}
@@ -29,7 +43,9 @@ def merge_statistics(steps: Sequence[Step]) -> list[Step]:
         ):
             conv = merged[at]
             reads, writes = step.reads | conv.reads, step.writes | conv.writes
-            merged[at] = Step("conv_forward_stats", reads, writes, conv.attributes, step.scalars, conv.node)
+            merged[at] = Step(
+                "conv_forward_stats", reads, writes, conv.attributes | step.attributes, step.scalars, conv.node
+            )
         else:
             at = len(merged)
             merged.append(step)
@@ -38,18 +54,14 @@ def merge_statistics(steps: Sequence[Step]) -> list[Step]:
 
 
 def _can_measure(conv: Step, x: Array) -> bool:
-    if conv.kernel != "conv_forward" or conv.writes["y"] != x or x.dtype is not dtypes.float32:
+    if conv.kernel != "conv_forward" or conv.writes["y"] != x:
         return False
     fused = {conv.attributes.get(name, "none") for name in ("activation", "pool")}
     plain = conv.reads.keys() <= {"x", "w", "bias"} and fused == {"none"}
-    geometry = [size for name in ("stride", "padding", "dilation") for size in conv.attributes[name]]
-    tensors = x, *conv.reads.values()
-    extents = [extent for array in tensors[:2] for extent in array.shape[1:3]]
-    small = all(array.size < LARGEST_MAP for array in tensors) and max(geometry) * max(extents) < 1 << 24
-    return plain and small
+    return plain and is_tuned(conv)
 
 
-def merge_updates(steps: Sequence[Step]) -> list[Step]:
+def merge_updates(steps: Sequence[Step], outputs: Collection[Block]) -> list[Step]:
     """Hold small optimizer steps back, as long as nothing else needs their memory, and run them in few launches."""
     merged: list[Step] = []
     waiting: list[Step] = []

@@ -17,8 +17,8 @@ from pyconv.engine.value import Value
 
 # Rewrites of the graph, in order. `pyconv.fusion` fills the list: the engine knows no operation by name.
 passes: list[Callable[[Graph], None]] = []
-# Rewrites of the lowered steps, by type of device.
-step_passes: dict[str, list[Callable[[Sequence[memory.Step]], list[memory.Step]]]] = {}
+# Rewrites of the lowered steps, given the blocks of the results, by type of device.
+step_passes: dict[str, list[Callable[[Sequence[memory.Step], Sequence[Block]], list[memory.Step]]]] = {}
 
 
 class Program:
@@ -124,8 +124,9 @@ def plan(graph: Graph, place: device, strides: Sequence[Ints], scalar_count: int
             array = b.copy(array, b.empty(array.shape, array.dtype, array.order))
         owned.add(array.block)
         outputs.append(array)
+    results = [array.block for array in outputs]
     for merge in step_passes.get(place.type, []) if fuse else []:
-        b.steps = merge(memory.drop_unread(b.steps, [array.block for array in outputs]))
+        b.steps = merge(memory.drop_unread(b.steps, results), results)
     return Program(b, inputs, outputs)
 
 

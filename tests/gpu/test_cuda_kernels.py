@@ -54,6 +54,19 @@ def test_convolutions_on_a_second_gpu(second_gpu, algorithm):
         check(second_gpu, replace(layer, algorithm=algorithm, tf32=True))
 
 
+@pytest.mark.parametrize("algorithm", ["direct", "implicit_gemm"])
+def test_convolutions_of_16_bit_maps(algorithm):
+    """Against the float32 kernels on the same values, which the tests above check."""
+    eights = [Layer(2, (9, 10), 56, 40, stride=(2, 1), pool="avg"), Layer(5, (16, 15), 24, 64)]
+    for layer in [TILED[0], *eights, *TILED[5:]]:
+        given = {name: a.astype(np.float16) if a.dtype.kind == "f" else a for name, a in reference(layer)[0].items()}
+        widened = {name: a.astype(np.float32) if a.dtype.kind == "f" else a for name, a in given.items()}
+        exact = run_passes("cuda", replace(layer, algorithm="direct"), widened)
+        got = run_passes("cuda", replace(layer, algorithm=algorithm, dtype="float16"), given)
+        for name in got.keys() - {"winners"}:
+            assert error(got[name], exact[name]) < 2**-11, f"{name} of {layer}"
+
+
 @pytest.mark.parametrize("scale", [1e-15, 1e15])
 def test_tf32_keeps_its_promise_at_any_scale(scale):
     layer = Layer(2, (6, 6), 16, 24, extras=False, tf32=True)

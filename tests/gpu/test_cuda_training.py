@@ -80,7 +80,45 @@ def test_a_steady_step_is_one_graph_launch(capsys):
 
     train(pyconv, "Adam", {}, 14, count)
     growth = {name: counts[-1][name] - counts[-5][name] for name in counts[0]}
-    assert growth.pop("nodes_updated") <= 4 * 12
+    assert growth.pop("nodes_updated") <= 4 * 8
     assert growth == {"launched": 4, "built": 0, "plans": 0, "allocations": 0}
     plan = capsys.readouterr().out.split("Plan on")[-1]
     assert (plan.count("conv_forward_stats"), plan.count("update_many"), plan.count(" update ")) == (2, 1, 0)
+
+
+def wide_network(nn):
+    """Its channels come in eights, as the 16-bit tensor-core kernels need, except at both ends."""
+    features = nn.Conv2d(3, 8, 3), nn.Tanh(), nn.Conv2d(8, 16, 3, 2), nn.Tanh(), nn.AvgPool2d(2)
+    normalized = nn.Conv2d(16, 8, 3, padding=1, bias=False), nn.BatchNorm2d(8), nn.SiLU()
+    return nn.Sequential(*features, *normalized, nn.Flatten(), nn.Linear(72, 24), nn.Tanh(), nn.Linear(24, 5))
+
+
+@pytest.mark.parametrize("algorithm", ["auto", "im2col"])
+@pytest.mark.parametrize(("dtype", "rounding"), [("bfloat16", 2**-8), ("float16", 2**-11)])
+def test_autocast_keeps_maps_in_16_bits(algorithm, dtype, rounding):
+    torch.manual_seed(0)
+    exact, model = wide_network(torch.nn), wide_network(pyconv.nn).cuda()
+    model.load_state_dict({name: pyconv.tensor(value.numpy()) for name, value in exact.state_dict().items()})
+    x = torch.randn(8, 3, 15, 15)
+    exact.double()(x.double()).square().sum().backward()
+    with engine.configured(conv_algorithm=algorithm):
+        with pyconv.autocast("cuda", getattr(pyconv, dtype)):
+            logits = model(pyconv.tensor(x.numpy()).cuda())
+        logits.float().square().sum().backward()
+        del logits
+        engine.flush()
+        steps = engine.recorder.cache.last.steps
+    for ours, theirs in zip(model.parameters(), exact.parameters()):
+        # Some 25 roundings lie between the input and a gradient, and their errors add as squares.
+        assert np.linalg.norm(ours.grad.cpu().numpy() - theirs.grad.numpy()) < 5 * rounding * theirs.grad.norm()
+    layers = [step for step in steps if step.kernel.startswith(("conv", "batch_norm"))]
+    arrays = [array for step in layers for array in (step.reads | step.writes).values()]
+    maps = {array.dtype.name for array in arrays if len(array.shape) == 4}
+    assert maps == ({dtype} if algorithm == "auto" else {dtype, "float32"})
+
+
+def test_a_float32_result_that_is_held_is_still_written():
+    x, w = (pyconv.full(shape, 1 + 2.0**-9, device="cuda") for shape in ((1, 8, 2, 2), (8, 8, 1, 1)))
+    y = pyconv.conv2d(x, w)
+    rounded = y.bfloat16()
+    assert (rounded.max().item(), y.max().item()) == (8.0625, 8 * (1 + 2.0**-9) ** 2)

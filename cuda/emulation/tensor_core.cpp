@@ -1,0 +1,53 @@
+#include "cuda/emulation/tensor_core.h"
+
+#include "math/numbers.h"
+
+namespace pyconv::emulated {
+namespace {
+
+// A word holds one value of the sum, or two.
+float value_in(uint32_t word, int half, DType type) {
+  const auto bits = static_cast<uint16_t>(word >> 16 * half);
+  if (type == DType::Float32) return bit_cast<float>(word & 0xffffe000u);
+  return type == DType::Float16 ? float(bit_cast<Float16>(bits)) : float(bit_cast<BFloat16>(bits));
+}
+
+}  // namespace
+
+void multiply_tiles(void* const* lanes) {
+  const auto& [type, row_tiles, column_tiles, d, a, b] = *static_cast<TileProduct*>(lanes[0]);
+  const int halves = type == DType::Float32 ? 1 : 2;
+  float left[64][16], right[16][64], product[64][64];
+  for (int index = 0; index < 32; ++index) {
+    const TileProduct& lane = *static_cast<TileProduct*>(lanes[index]);
+    const int g = index / 4, t = index % 4;
+    for (int half = 0; half < halves; ++half) {
+      for (int e = 0; e < 4 * row_tiles; ++e) {
+        left[16 * (e / 4) + g + 8 * (e % 2)][halves * (t + 4 * (e % 4 / 2)) + half] = value_in(lane.a[e], half, type);
+      }
+      for (int e = 0; e < 2 * column_tiles; ++e) {
+        right[halves * (t + 4 * (e % 2)) + half][8 * (e / 2) + g] = value_in(lane.b[e], half, type);
+      }
+    }
+  }
+  for (int m = 0; m < 16 * row_tiles; ++m) {
+    for (int first = 0; first < 8 * column_tiles; first += 8) {
+      float sums[8] = {};
+      for (int k = 0; k < 8 * halves; ++k) {
+        for (int n = 0; n < 8; ++n) sums[n] += left[m][k] * right[k][first + n];
+      }
+      std::memcpy(&product[m][first], sums, sizeof sums);
+    }
+  }
+  for (int index = 0; index < 32; ++index) {
+    float* sum = static_cast<TileProduct*>(lanes[index])->d;
+    const int g = index / 4, t = index % 4;
+    for (int i = 0; i < row_tiles; ++i) {
+      for (int j = 0; j < column_tiles; ++j) {
+        for (int e = 0; e < 4; ++e) *sum++ += product[16 * i + g + 8 * (e / 2)][8 * j + 2 * t + e % 2];
+      }
+    }
+  }
+}
+
+}  // namespace pyconv::emulated

@@ -1,0 +1,18 @@
+// The twin of mma.sync; cuda/intrinsics.h gives the layouts. For tests only.
+#pragma once
+
+#include "kernel.h"
+
+namespace pyconv::emulated {
+
+// One lane's registers, for up to 4 by 8 instructions.
+struct TileProduct {
+  DType type;
+  int row_tiles, column_tiles;
+  float* d;
+  const uint32_t *a, *b;
+};
+
+void multiply_tiles(void* const* lanes);
+
+}  // namespace pyconv::emulated

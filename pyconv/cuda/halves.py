@@ -1,0 +1,99 @@
+"""Operations lower 16-bit tensors to float32 steps between conversions. The GPU's tuned kernels convert for
+themselves, and multiply 16-bit operands on tensor cores, so these passes hand them the 16-bit memory."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+
+from pyconv import dtypes
+from pyconv.cuda.merging import is_tuned
+from pyconv.engine.lowering import Array, Block, Step
+
+HALVES = dtypes.float16, dtypes.bfloat16
+
+# The tensors that each kernel takes in 16 bits. A product's two factors come first.
+MAPS = {
+    "matmul": ("a", "b", "bias", "c"),
+    "conv_forward": ("x", "w", "scale", "bias", "residual", "y"),
+    "conv_input_grad": ("dy", "w", "addend", "dx"),
+    "conv_weight_grad": ("x", "dy", "dw", "dbias"),
+    "pool_forward": ("x", "y"),
+    "pool_grad": ("dy", "dx"),
+    "batch_norm_stats": ("x",),
+    "batch_norm_apply": ("x", "residual", "y"),
+    "batch_norm_grad": ("x", "residual", "dy", "dx", "dresidual"),
+}
+
+
+def read_halves(steps: Sequence[Step], outputs: Collection[Block]) -> list[Step]:
+    """Where a step reads a float32 copy of a 16-bit array, let it read 16 bits."""
+    writes = Counter(array.block.root for step in steps for array in step.writes.values())
+    originals: dict[Block, Array] = {}
+    result: list[Step] = []
+    for step in steps:
+        narrow = {
+            name: _moved(step.reads[name], originals[step.reads[name].block])
+            for name in _maps_of(step)
+            if name in step.reads and step.reads[name].block in originals
+        }
+        if narrow and _is_product(step) and not _suits_tensor_cores(step, narrow):
+            narrow = {name: array for name, array in narrow.items() if name not in MAPS[step.kernel][:2]}
+        result.append(step._replace(reads=step.reads | narrow))
+        if step.kernel != "copy":
+            continue
+        x, y = step.reads["x"], step.writes["y"]
+        if x.dtype in HALVES and y.dtype is dtypes.float32 and y.fills_block() and writes[y.block] == 1:
+            if not _laid_out_alike(x, y) or writes[x.block] > 1:
+                x = y._replace(block=Block(y.block.nbytes // 2), dtype=x.dtype)
+                result.append(step._replace(writes={"y": x}))
+            originals[y.block] = x
+    return result
+
+
+def write_halves(steps: Sequence[Step], outputs: Collection[Block]) -> list[Step]:
+    """Where a step's result is only copied to 16 bits, let it write those."""
+    uses = Counter(array.block.root for step in steps for array in (*step.reads.values(), *step.writes.values()))
+    uses.update(outputs)
+    makers: dict[Block, tuple[int, str]] = {}
+    result: list[Step] = []
+    for step in steps:
+        x, y = (step.reads["x"], step.writes["y"]) if step.kernel == "copy" else (None, None)
+        if x and y and x.block in makers and uses[x.block] == 2 and y.dtype in HALVES and _laid_out_alike(x, y):
+            at, name = makers[x.block]
+            maker = result[at]
+            result[at] = maker._replace(writes=maker.writes | {name: _moved(maker.writes[name], y)})
+            continue
+        makers |= {step.writes[name].block: (len(result), name) for name in _maps_of(step) if name in step.writes}
+        result.append(step)
+    return result
+
+
+def _maps_of(step: Step) -> Sequence[str]:
+    takes = step.kernel in MAPS and step.attributes.get("algorithm") != "im2col" and is_tuned(step)
+    return MAPS[step.kernel] if takes else ()
+
+
+def _moved(array: Array, to: Array) -> Array:
+    return array._replace(block=to.block, dtype=to.dtype)
+
+
+def _laid_out_alike(x: Array, y: Array) -> bool:
+    return x.fills_block() and y.fills_block() and y.is_dense(x.order)
+
+
+def _is_product(step: Step) -> bool:
+    return step.kernel == "matmul" or step.attributes.get("algorithm") == "implicit_gemm"
+
+
+def _suits_tensor_cores(step: Step, narrow: dict[str, Array]) -> bool:
+    """Whether both factors have one 16-bit type, in aligned runs of 8. Otherwise TF32 is faster."""
+    a, b = (narrow.get(name) for name in MAPS[step.kernel][:2])
+    if not a or not b or a.dtype is not b.dtype:
+        return False
+    runs = [
+        size if stride == 1 else stride for each in (a, b) for size, stride in zip(each.shape, each.strides) if size > 1
+    ]
+    groups = step.attributes.get("groups", 1)
+    channels = [array.shape[3] // groups for array in (a, b)] if groups > 1 else []
+    return all(count % 8 == 0 for count in (*runs, *channels, a.offset, b.offset))
