@@ -39,12 +39,12 @@ class Stage {
     const Element* data = static_cast<const Element*>(factor_.map.data);
     if (P == 8 || factor_.run >= 4) {
       for_packs(depth, 0, [&](int i, uint32_t at, bool valid) { copy_async<16>(stage + mine(i), data + at, valid); });
-      return;
-    }
-    PYCONV_NO_UNROLL
-    for (int e = 0; e < 4; ++e) {
-      for_packs(depth, e,
-                [&](int i, uint32_t at, bool valid) { copy_async<4>(stage + mine(i) + e, data + at, valid); });
+    } else {
+      PYCONV_NO_UNROLL
+      for (int e = 0; e < 4; ++e) {
+        for_packs(depth, e,
+                  [&](int i, uint32_t at, bool valid) { copy_async<4>(stage + mine(i) + e, data + at, valid); });
+      }
     }
   }
 
