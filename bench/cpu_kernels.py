@@ -56,7 +56,7 @@ def conv(
     stride: int = 1,
     groups: int = 1,
     pool: bool = False,
-    family: str = "conv",
+    tile: tuple[int, int] | None = None,
 ) -> Iterator[Job]:
     """A layer with "same" padding. Behind a pool, half of the pooled gradient is zero, as behind a ReLU."""
     output = -(-side // stride)
@@ -72,6 +72,7 @@ def conv(
         "groups": groups,
         "pool": "max" if pool else "none",
     }
+    family, attributes = ("winograd", attributes | {"tile": tile}) if tile else ("conv", attributes)
     flops, dy = 2 * batch * output**2 * w.size, y.clip(0)
     yield Job(f"{family}_forward", {"x": x, "w": w, "y": y, **winners}, attributes | {"activation": "relu"}, flops)
     yield Job(f"{family}_input_grad", {"dx": x, "w": w, "dy": dy, **winners}, attributes, flops)
@@ -108,6 +109,16 @@ LAYERS = {
     "depthwise 3x3/2 16 x 112² 96": conv(16, 112, 96, 96, 3, 2, groups=96),
     "depthwise 3x3 16 x 14² 576": conv(16, 14, 576, 576, 3, groups=576),
     "grouped 3x3 8 x 28² 256/32": conv(8, 28, 256, 256, 3, groups=32),
+    "winograd 4x4 128 x 32² 64>64": conv(128, 32, 64, 64, 3, tile=(4, 4)),
+    "winograd 4x8 128 x 32² 64>64": conv(128, 32, 64, 64, 3, tile=(4, 8)),
+    "winograd 4x4 64 x 8² 256>512": conv(64, 8, 256, 512, 3, tile=(4, 4)),
+    "winograd 4x8 64 x 8² 256>512": conv(64, 8, 256, 512, 3, tile=(4, 8)),
+    "winograd 4x4 128 x 4² 512>512": conv(128, 4, 512, 512, 3, tile=(4, 4)),
+    "winograd 2x2 128 x 2² 512>512": conv(128, 2, 512, 512, 3, tile=(2, 2)),
+    "winograd 4x4 16 x 31² 37>51": conv(16, 31, 37, 51, 3, tile=(4, 4)),
+    "winograd 4x4 1 x 56² 64>64": conv(1, 56, 64, 64, 3, tile=(4, 4)),
+    "winograd 3x3/2 128 x 32² 64>128": conv(128, 32, 64, 128, 3, 2, tile=(4, 4)),
+    "winograd 5x5 50 x 14² 32>64": conv(50, 14, 32, 64, 5, tile=(4, 4)),
 }
 
 

@@ -74,9 +74,12 @@ def _direct_time(call: ConvPass) -> float:
     if call.name != "forward" and call.attributes["pool"] == "max" and geometry.kernel[0] in (2, 3, 5):
         channels, filters = call.dimensions[1:]
         if channels >= 6:  # vectors run along the input's channels
-            return (products * SPARSE_SHARE[call.name] + packing) * filters * -(-channels // LANES) * LANES
-    widened = 2 * outputs <= LANES and call.attributes["pool"] == "none"
-    return (products * (0.7 if widened else 1.05) + packing) * inputs * -(-outputs // LANES) * LANES
+            return (products * SPARSE_SHARE[call.name] + packing) * filters * _round_up(channels, LANES)
+    if call.name == "weight_grad":  # it multiplies the padding too
+        products = batch * math.prod(geometry.output) * math.prod(geometry.kernel)
+    widened = 4 * outputs <= LANES and call.attributes["pool"] == "none"  # several pixels share a vector
+    share = 0.7 if widened else 1.25 if outputs <= LANES else 1.1
+    return (products * share + packing) * inputs * _round_up(outputs, LANES)
 
 
 def _taps_on_the_map(geometry: Geometry, axis: int) -> int:

@@ -42,12 +42,10 @@ class Forward {
     int64_t most_depth = 256;
     if (shares_filter_) {
       band_ = even_part(writes_, kBand, kLanes);
-      const int64_t most_tiles = filter_floats > (1 << 20) ? 48 : 24;
-      block_ = std::min(most_tiles, round_up(ceil_div(tiles_, threads_), unit_));
+      block_ = even_part(ceil_div(tiles_, threads_), filter_floats > (1 << 20) ? 48 : 24, unit_);
     } else {
-      // Splitting the tiles is the last resort, since several threads then transform the same part of the filter.
       band_ = shared_band(writes_, threads_);
-      const int64_t parts = std::max<int64_t>(1, threads_ / bands());
+      const int64_t parts = best_parts(bands(), std::min<int64_t>(tiles_, 128), 12, threads_);
       round_ = even_part(tiles_, std::clamp<int64_t>(kSharedFloats / (points * reads_), 64, 128 * parts), unit_);
       block_ = round_up(ceil_div(round_, parts), unit_);
       // With few tiles it is the filter that must stay near the core.

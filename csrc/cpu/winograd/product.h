@@ -26,6 +26,17 @@ constexpr int64_t shared_band(int64_t columns, int threads) {
   return even_part(columns, bands % threads && bands < 4 * threads ? kBand / 2 : kBand, kLanes);
 }
 
+// Into how many parts to cut the `items` rows of each band, so that the threads finish soonest. Each part transforms
+// the band's own operand again, which takes as long as `overhead` rows.
+inline int64_t best_parts(int64_t bands, int64_t items, double overhead, int threads) {
+  const auto time = [&](int64_t parts) {
+    return ceil_div(bands * parts, threads) * (ceil_div(items, parts) + overhead);
+  };
+  int64_t best = 1;
+  for (int64_t parts = 2; parts <= threads; ++parts) best = time(parts) < time(best) ? parts : best;
+  return best;
+}
+
 // The layout (chunks, points, rows, width), where a chunk is `width` channels. A row is a tile, or an input channel of
 // the filter. Planes lie an odd number of cache lines apart, so that a transform's stores spread over the cache's sets.
 struct Planes {

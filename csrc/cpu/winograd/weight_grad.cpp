@@ -63,7 +63,7 @@ class WeightGrad {
 
   void run_with_shared_x(const Data& data) const {
     float* const inputs = data.scratch + threads_ * own_floats_;
-    const int parts = std::clamp<int64_t>(threads_ / bands(), 1, chunks());
+    const int64_t parts = best_parts(bands(), chunks(), 0.25, threads_);
     for (int64_t first = 0; first < tiles_; first += block_) {
       const Range tiles = piece(first, block_, tiles_);
       x_.read_together(data.x, nullptr, tiles, product_.a, inputs, threads_);
