@@ -1,4 +1,6 @@
 // The module _pyconv; csrc/_pyconv.pyi describes it.
+#include "bindings.h"
+
 #include <pybind11/stl.h>
 
 #include "buffer.h"
@@ -79,7 +81,9 @@ std::unique_ptr<Plan> make_plan(int device, const std::vector<py::tuple>& slot_f
   throw py::error_already_set();
 }
 
-py::list run(Plan& plan, const py::object& input_list, const std::vector<double>& scalars, double* seconds) {
+}  // namespace
+
+py::list run_plan(Plan& plan, const py::object& input_list, const std::vector<double>& scalars, double* seconds) {
   const py::tuple inputs(input_list);  // keeps the buffers alive while other threads run
   if (inputs.size() != plan.input_count || int(scalars.size()) != plan.program.scalar_count) {
     throw py::value_error(py::str("the plan takes {} inputs and {} scalars, but got {} and {}")
@@ -109,17 +113,19 @@ py::list run(Plan& plan, const py::object& input_list, const std::vector<double>
   return outputs;
 }
 
+namespace {
+
 void bind_plan(py::module_& module) {
   fault_type = PyErr_NewException("_pyconv.Fault", PyExc_IndexError, nullptr);
   module.attr("Fault") = fault_type;
   py::class_<Plan>(module, "Plan")
       .def(py::init(&make_plan), "device"_a, "slots"_a, "steps"_a, "scalar_count"_a, "private"_a = false)
       .def("run", [](Plan& plan, const py::object& inputs,
-                     const std::vector<double>& scalars) { return run(plan, inputs, scalars, nullptr); })
+                     const std::vector<double>& scalars) { return run_plan(plan, inputs, scalars, nullptr); })
       .def("profile",
            [](Plan& plan, const py::object& inputs, const std::vector<double>& scalars) {
              std::vector<double> seconds(plan.program.steps.size());
-             py::list outputs = run(plan, inputs, scalars, seconds.data());
+             py::list outputs = run_plan(plan, inputs, scalars, seconds.data());
              return py::make_tuple(outputs, seconds);
            })
       .def_readonly("scratch_bytes", &Plan::scratch_bytes)
@@ -168,6 +174,7 @@ PYBIND11_MODULE(_pyconv, module) {
   pyconv::bind_plan(module);
   pyconv::bind_devices(module);
   pyconv::recorder::bind_record(module);
+  pyconv::recorder::bind_replay(module);
   pyconv::recorder::bind_tensors(module);
   pyconv::recorder::bind_backward(module);
 #define PYCONV_NAME(name, ...) #name,

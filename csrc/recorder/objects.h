@@ -86,6 +86,7 @@ class Items {
   explicit Items(py::handle sequence)
       : tuple_(PyTuple_Check(sequence.ptr()) ? py::reinterpret_borrow<py::object>(sequence)
                                              : owned(PySequence_Tuple(sequence.ptr()))) {}
+  const py::object& tuple() const { return tuple_; }
   Py_ssize_t size() const { return PyTuple_GET_SIZE(tuple_.ptr()); }
   PyObject** begin() const { return reinterpret_cast<PyTupleObject*>(tuple_.ptr())->ob_item; }
   PyObject** end() const { return begin() + size(); }
@@ -120,6 +121,12 @@ struct Arguments {
   }
 };
 
+// The exception that is being handled, as Python would see it.
+inline py::error_already_set current_error() {
+  py::detail::try_translate_exceptions();
+  return {};
+}
+
 template <py::object (*function)(const Arguments&)>
 void define(py::module_& module, const char* name) {
   static PyMethodDef method;
@@ -127,12 +134,8 @@ void define(py::module_& module, const char* name) {
       [](PyObject*, PyObject* const* values, Py_ssize_t count, PyObject* keywords) -> PyObject* {
     try {
       return function({values, count, keywords}).release().ptr();
-    } catch (py::error_already_set& error) {
-      error.restore();
-    } catch (const py::builtin_exception& error) {
-      error.set_error();
-    } catch (const std::bad_alloc&) {
-      PyErr_NoMemory();
+    } catch (...) {
+      py::detail::try_translate_exceptions();
     }
     return nullptr;
   };

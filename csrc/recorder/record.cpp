@@ -6,27 +6,9 @@ namespace pyconv::recorder {
 namespace {
 
 struct {
-  Slot entry, values, inputs, input_slots, input_bytes, scalars, replaced, training;
-} trace;
-
-struct {
-  Slot children, metas, calls;
-} entry;
-
-struct {
-  py::handle traces, trace_of, acquire, release, relieve, admit, grow_input, grow, settings, eager;
+  py::handle trace_of, relieve, admit, grow_input, grow, settings, eager;
   Py_ssize_t max_calls, max_training_calls, max_input_bytes;
 } python;
-
-// A run releases the GIL, and no other thread may record meanwhile.
-class Locked {
- public:
-  Locked() {
-    if (!python.acquire) throw py::type_error("import pyconv first");
-    call(python.acquire);
-  }
-  ~Locked() { Py_XDECREF(PyObject_CallNoArgs(python.release.ptr())); }
-};
 
 // Gives `item` the trace's next slot. No Python code runs between this and the move to the next entry, so Ctrl-C
 // cannot leave a call half recorded.
@@ -84,12 +66,13 @@ py::object new_op(const Arguments& arguments) {
 }
 
 void connect(const py::dict& names) {
-  const py::handle values = global(names, "Value"), traces = global(names, "Trace"), entries = global(names, "Entry");
-  value = {values, {values, "meta"}, {values, "buffer"}, {values, "strides"}, {values, "trace"}, {values, "slot"}};
-  trace = {{traces, "entry"},       {traces, "values"},  {traces, "inputs"},   {traces, "input_slots"},
-           {traces, "input_bytes"}, {traces, "scalars"}, {traces, "replaced"}, {traces, "training"}};
-  entry = {{entries, "children"}, {entries, "metas"}, {entries, "calls"}};
-  python.traces = global(names, "traces");
+  const py::handle v = global(names, "Value"), t = global(names, "Trace"), e = global(names, "Entry");
+  value = {v, {v, "meta"}, {v, "buffer"}, {v, "strides"}, {v, "trace"}, {v, "slot"}};
+  trace = {{t, "entry"},     {t, "values"},   {t, "inputs"},  {t, "input_slots"}, {t, "input_bytes"},
+           {t, "scalars"},   {t, "replaced"}, {t, "weights"}, {t, "training"},    {t, "step_ended"},
+           {t, "capturing"}, {t, "novelty"},  {t, "on_cpu"}};
+  entry = {{e, "children"}, {e, "metas"}, {e, "calls"}, {e, "programs"}};
+  traces = global(names, "traces");
   python.trace_of = global(names, "trace_of");
   python.relieve = global(names, "_relieve");
   python.admit = global(names, "_admit");
@@ -100,8 +83,9 @@ void connect(const py::dict& names) {
   python.max_calls = names["MAX_CALLS"].cast<Py_ssize_t>();
   python.max_training_calls = names["MAX_TRAINING_CALLS"].cast<Py_ssize_t>();
   python.max_input_bytes = names["MAX_INPUT_BYTES"].cast<Py_ssize_t>();
-  python.release = py::object(names["lock"].attr("release")).release();
-  python.acquire = py::object(names["lock"].attr("acquire")).release();
+  connect_replay(names);
+  Locked::release = py::object(names["lock"].attr("release")).release();
+  Locked::acquire = py::object(names["lock"].attr("acquire")).release();
 }
 
 }  // namespace
@@ -109,10 +93,10 @@ void connect(const py::dict& names) {
 py::tuple record(py::handle op, const Items& inputs, py::handle scalars, py::handle place, bool training) {
   const Locked locked;
   const Items numbers(scalars);
-  auto current = py::reinterpret_borrow<py::object>(lookup(python.traces, place));
+  auto current = py::reinterpret_borrow<py::object>(lookup(traces, place));
   if (!current) current = call(python.trace_of, place);
   // Before the call rather than after it: by now the values that the last call superseded are gone.
-  if (is_full(current)) current = call(python.relieve, current);
+  if (is_full(current)) call(python.relieve, current);
 
   const py::tuple key(inputs.size() + 1);
   put(key, 0, op);

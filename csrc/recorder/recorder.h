@@ -10,6 +10,15 @@ inline struct ValueClass {
   Slot meta, buffer, strides, trace, slot;
 } value;
 
+inline struct TraceClass {
+  Slot entry, values, inputs, input_slots, input_bytes, scalars, replaced, weights;
+  Slot training, step_ended, capturing, novelty, on_cpu;
+} trace;
+
+inline struct EntryClass {
+  Slot children, metas, calls, programs;
+} entry;
+
 inline struct TensorClass {
   Slot cell, meta, view, requires_grad, node, index, grad;
 } tensor;
@@ -19,13 +28,27 @@ inline struct NodeClass {
   Slot op, scalars, results, metas, parents, saved, hooks, order;
 } node;
 
+inline py::handle traces;  // by device
+
+// A run releases the GIL, and no other thread may record meanwhile.
+struct Locked {
+  static inline py::handle acquire, release;
+  Locked() {
+    if (!acquire) throw py::type_error("import pyconv first");
+    call(acquire);
+  }
+  ~Locked() { Py_XDECREF(PyObject_CallNoArgs(release.ptr())); }
+};
+
 inline py::handle dtype_of(py::handle meta) { return Items(meta)[1]; }
 inline py::handle device_of(py::handle meta) { return Items(meta)[2]; }
 
 py::tuple record(py::handle op, const Items& inputs, py::handle scalars, py::handle place, bool training);
 void note_write(py::handle old_value, py::handle new_value);
 
+void connect_replay(const py::dict& names);
 void bind_record(py::module_& module);
+void bind_replay(py::module_& module);
 void bind_tensors(py::module_& module);
 void bind_backward(py::module_& module);
 

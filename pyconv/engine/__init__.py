@@ -24,7 +24,7 @@ def configure(*, instruction_set: str | None = None, threads: int | None = None,
         return
     with recorder.lock:
         flush()
-        recorder.cache.clear()
+        recorder.clear_cache()
         if instruction_set is not None:
             _pyconv.set_instruction_set(instruction_set)
         if threads is not None:

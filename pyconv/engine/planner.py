@@ -24,6 +24,11 @@ step_passes: dict[str, list[Callable[[Sequence[memory.Step], Sequence[Block]], l
 class Program:
     """A native plan, with what it takes to feed it and to read its results."""
 
+    __slots__ = (
+        *("arena_bytes", "constants", "derived", "device", "notable", "output_bytes", "plan"),
+        *("reason", "results", "runs", "seconds", "steps", "strides"),
+    )
+
     def __init__(self, b: Builder, inputs: Sequence[Block], outputs: Sequence[Array]) -> None:
         self.constants = b.constants
         self.strides = [layout.dense_strides(array.shape, array.order) for array in outputs]
@@ -47,38 +52,10 @@ class Program:
         self.arena_bytes = placement.arena_bytes
         self.output_bytes = sum(slot[1] for slot in placement.slots if slot[0] == "output")
         self.device = b.device
+        self.notable = len(self.steps) > 2  # `explain` passes over the small plans between steps
         self.reason = ""
         self.runs = 0
         self.seconds: list[float] = []
-
-    def run(
-        self,
-        inputs: list[_pyconv.Buffer],
-        sources: Sequence[Any],
-        scalars: list[float],
-        results: Sequence[Value],
-        finished: list[Any],
-        *,
-        timed: bool = False,
-    ) -> None:
-        """Compute `results`. `sources` are the values behind `derived`; `finished` grows once inputs are spent."""
-        if sources:
-            inputs = inputs + [each.buffer(source) for each, source in zip(self.derived, sources, strict=True)]
-        launch = self.plan.profile if timed else self.plan.run
-        try:
-            # One native call stores the new buffers, so Ctrl-C cannot lose them after weights were overwritten.
-            finished.extend(map(launch, (inputs,), (scalars + self.constants,)))
-        except _pyconv.Fault as fault:
-            node = self.steps[fault.step].node
-            fault.args = (node and node.op.fault_message() or str(fault),)
-            raise
-        finally:
-            if finished:
-                outputs, self.seconds = finished[0] if timed else (finished[0], [])
-                buffers = inputs + outputs
-                for value, slot, strides in zip(results, self.results, self.strides, strict=True):
-                    value.strides, value.buffer = strides, buffers[slot]
-                self.runs += 1
 
 
 class _Derivation:

@@ -1,7 +1,9 @@
 """Records calls instead of running them, and replays a cached plan when their results are needed.
 
-`record(op, values, scalars, device)` adds a call to the device's trace and returns its results. It is native
-(csrc/recorder/record.cpp), and comes back to this module for all but a hit in the trie.
+Two functions are native (csrc/recorder/), and come back to this module for all but a hit in the cache:
+
+- `record(op, values, scalars, device)` adds a call to the device's trace and returns its results.
+- `flush(device)` runs the pending work of one device, or of all. A GPU may still be busy with it afterwards.
 """
 
 from __future__ import annotations
@@ -13,6 +15,7 @@ from typing import Any
 from weakref import ref
 
 import _pyconv
+from _pyconv import flush as flush
 from _pyconv import record as record
 
 from pyconv.devices import CPU, device
@@ -32,6 +35,8 @@ MAX_PROGRAMS = 1024
 
 
 class Cache:
+    __slots__ = ("entries", "last", "overfull", "plans_made", "profiled", "programs", "root")
+
     def __init__(self) -> None:
         self.plans_made = 0
         self.last: Program | None = None
@@ -41,18 +46,20 @@ class Cache:
     def clear(self) -> None:
         self.root = Entry()
         self.entries = self.programs = 0
+        self.overfull = False
 
 
 class Trace:
     """The pending work of one device."""
 
     __slots__ = (
-        *("capturing", "device", "entry", "input_bytes", "input_slots", "inputs", "novelty"),
+        *("capturing", "device", "entry", "input_bytes", "input_slots", "inputs", "novelty", "on_cpu"),
         *("replaced", "scalars", "step_ended", "training", "values", "weights"),
     )
 
     def __init__(self, place: device) -> None:
         self.device = place
+        self.on_cpu = place is CPU
         self.entry = cache.root
         self.values: list[ref[Value]] = []  # by slot; weak, so a result that nobody holds is never stored
         self.inputs: list[_pyconv.Buffer] = []
@@ -60,11 +67,11 @@ class Trace:
         self.input_bytes = 0
         self.scalars: list[float] = []
         self.replaced: dict[int, int] = {}  # the slot that each write in place superseded
-        self.weights: set[int] = set()
+        self.weights: dict[int, None] = {}  # the ids of the layers' weights so far
         self.training = False
         self.step_ended = False
         self.capturing = False
-        self.novelty = ""
+        self.novelty: str | None = None  # where it first left the known paths
 
 
 cache = Cache()
@@ -101,14 +108,14 @@ def _adopt(trace: Trace, key: tuple[object, ...], entry: Entry) -> Entry:
     if siblings and not trace.novelty:
         trace.novelty = f"after {trace.entry.calls} calls came {entry}, not {next(reversed(siblings.values()))}"
     cache.entries += 1
+    cache.overfull |= cache.entries > MAX_ENTRIES
     siblings[key] = entry
     return entry
 
 
-def _relieve(trace: Trace) -> Trace:
+def _relieve(trace: Trace) -> None:
     if not trace.capturing:
         flush(trace.device)
-    return trace_of(trace.device)
 
 
 def begin_layer(weight: Value, training: bool) -> None:
@@ -118,8 +125,7 @@ def begin_layer(weight: Value, training: bool) -> None:
         return
     if trace.step_ended or (not training and id(weight) in trace.weights):
         flush(trace.device)
-        trace = trace_of(trace.device)
-    trace.weights.add(id(weight))
+    trace.weights[id(weight)] = None
 
 
 def end_step() -> None:
@@ -136,38 +142,16 @@ def stored(value: Value) -> _pyconv.Buffer:
     return value.buffer
 
 
-def flush(place: device | None = None) -> None:
-    """Run the pending work of one device, or of all. A GPU may still be busy with it afterwards."""
-    with lock:
-        for each in [place] if place else list(traces):
-            if each in traces:
-                _run(traces[each])
-        if (cache.entries > MAX_ENTRIES or cache.programs > MAX_PROGRAMS) and not traces:
-            cache.clear()
+def clear_cache() -> None:
+    """Forget all plans, unless work is pending on some device."""
+    if not any(trace.values or trace.capturing for trace in traces.values()):
+        cache.clear()
+        for trace in traces.values():
+            trace.entry = cache.root
 
 
-def _run(trace: Trace) -> None:
-    if trace.capturing:
-        raise RuntimeError("a tensor was read while its graph was being captured; the graph would not follow it")
-    values = [weak() for weak in trace.values]
-    pending = [value for value in values if value is not None and value.buffer is None]
-    finished: list[object] = []
-    try:
-        if pending:
-            key = bytes(map(bool, values))
-            program = trace.entry.programs.get(key) or _plan(trace, key, pending)
-            _replay(program, trace, values, pending, finished)
-        finished.append(None)
-    except KeyboardInterrupt:
-        raise
-    except Exception as error:
-        finished.append(None)
-        recovery.recover(trace, values, error)
-        raise
-    finally:
-        if finished:
-            del traces[trace.device]
-            trace.inputs, trace.values, trace.entry = [], [], cache.root
+def _refuse_read() -> None:
+    raise RuntimeError("a tensor was read while its graph was being captured; the graph would not follow it")
 
 
 def _plan(trace: Trace, key: bytes, pending: Sequence[Value]) -> Program:
@@ -178,22 +162,20 @@ def _plan(trace: Trace, key: bytes, pending: Sequence[Value]) -> Program:
     program = planner.plan(graph, trace.device, input_strides(path), len(trace.scalars), fuse=not settings.eager)
     program.reason = trace.novelty or ("other results are held" if trace.entry.programs else "these calls are new")
     cache.programs += 1
+    cache.overfull |= cache.programs > MAX_PROGRAMS
     cache.plans_made += 1
     trace.entry.programs[key] = program
     return program
 
 
-def _replay(
-    program: Program, trace: Trace, values: Sequence[Value | None], pending: Sequence[Value], finished: list[object]
-) -> None:
-    # Timing each step is free on the CPU. On a GPU it would stand in the way of the graph.
-    timed = cache.profiled is not None or (trace.device is CPU and len(program.steps) > 2)
-    sources = [values[trace.input_slots[each.position]] for each in program.derived]
-    program.run(trace.inputs, sources, trace.scalars, pending, finished, timed=timed)
-    if len(program.steps) > 2 or cache.last is None:
-        cache.last = program
-    if cache.profiled is not None:
-        cache.profiled.append(program)
+def _with_derived(program: Program, trace: Trace, values: Sequence[Any]) -> list[_pyconv.Buffer]:
+    return trace.inputs + [each.buffer(values[trace.input_slots[each.position]]) for each in program.derived]
+
+
+def _fail(trace: Trace, values: Sequence[Value | None], program: Program | None, error: Exception) -> None:
+    if program and isinstance(error, _pyconv.Fault) and (node := program.steps[error.step].node):
+        error.args = (node.op.fault_message() or str(error),)
+    recovery.recover(trace, values, error)
 
 
 _pyconv.connect_recorder(globals())

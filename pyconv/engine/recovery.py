@@ -24,7 +24,7 @@ def recover(trace: Trace, values: Sequence[Value | None], error: Exception) -> N
     path = trace.entry.path()
     pending = [value for value in values if value is not None and value.buffer is None]
     for value in pending:
-        value.error, value.trace = str(error), None
+        value.error = str(error)
     failed: set[int] = set() if isinstance(error, _pyconv.Fault) else _suspects(path, set())
     while True:
         graph, slots = build_graph(path, {slot for slot in trace.input_slots if values[slot]})
@@ -41,8 +41,8 @@ def recover(trace: Trace, values: Sequence[Value | None], error: Exception) -> N
         graph.held.update(graph.inputs)
         try:
             program = planner.plan(graph, trace.device, input_strides(path), len(trace.scalars), fuse=False)
-            sources = [_stand_in(trace, each.position, path) for each in program.derived]
-            program.run(trace.inputs, sources, trace.scalars, saved, [])
+            derived = [each.buffer(_stand_in(trace, each.position, path)) for each in program.derived]
+            _pyconv.replay(program, trace.inputs + derived, trace.scalars, saved)
             return
         except _pyconv.Fault as fault:
             culprit = program.steps[fault.step].node

@@ -51,6 +51,8 @@ class Value:
         if place is not CPU:
             memory = np.empty(self.buffer.nbytes, np.uint8)
             _pyconv.download(self.buffer, memory)
+        if len(shape) < 2:
+            return np.ndarray(shape, dtype.storage, memory)
         return np.ndarray(shape, dtype.storage, memory, 0, [stride * dtype.itemsize for stride in self.strides])
 
 

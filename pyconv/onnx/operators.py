@@ -31,7 +31,7 @@ from pyconv.ops.reduce import Reduce
 from pyconv.ops.resample import Resample
 from pyconv.ops.softmax import Softmax
 from pyconv.ops.taps import Filter
-from pyconv.ops.views import Expand, Permute, Reshape, SetSlice, Slice
+from pyconv.ops.views import Expand, Permute, Reshape, Select, SetSlice, Slice
 from pyconv.ops.writes import Clone
 
 
@@ -285,6 +285,12 @@ def _permute(op: Permute, site: _Site) -> str:
 def _slice(op: Slice, site: _Site) -> str:
     start = int(site.scalars[0])
     return site.slice(site.inputs[0], op.dim, start, start + op.length * op.step, op.step)
+
+
+@_emit.register
+def _select(op: Select, site: _Site) -> str:
+    start = int(site.scalars[0])
+    return site.add("Squeeze", site.slice(site.inputs[0], op.dim, start, start + 1), site.constant([op.dim]))
 
 
 @_emit.register

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from pyconv import dtypes
-from pyconv.ops.base import TensorBase
+from pyconv.ops.base import TensorBase, apply
 from pyconv.ops.composite import curve
-from pyconv.ops.elementwise import cast, elementwise
+from pyconv.ops.elementwise import Elementwise, cast, elementwise
 from pyconv.ops.forms import documented, flexible
 
 if TYPE_CHECKING:
@@ -22,7 +22,17 @@ if TYPE_CHECKING:
 
 
 def operator(instruction: str) -> Binary:
-    return lambda self, other: elementwise(instruction, self, other)
+    with_tensor, with_float = Elementwise(instruction, (None, None)), Elementwise(instruction, (None, float))
+
+    def method(self: Tensor, other: Any) -> Tensor:
+        # The two commonest calls skip the sorting of operands, which costs more than recording them.
+        if type(other) is float:
+            return apply(with_float, (self,), (other,))
+        if isinstance(other, TensorBase) and other._meta.device is self._meta.device:
+            return apply(with_tensor, (self, other))
+        return elementwise(instruction, self, other)
+
+    return method
 
 
 def reflected(instruction: str) -> Binary:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import functools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -100,7 +101,12 @@ def from_numpy(array: NDArray[Any]) -> Tensor:
         raise TypeError(f"from_numpy: expected a NumPy array, got {type(array).__name__}")
     cell = Cell(None)
     cell.share(np.asarray(array))
-    return handle(cell, checked(Meta(array.shape, dtypes.of_numpy(array.dtype), CPU)))
+    return handle(cell, _meta_of_array(array.shape, array.dtype))
+
+
+@functools.lru_cache(maxsize=1024)
+def _meta_of_array(shape: tuple[int, ...], kind: np.dtype[Any]) -> Meta:
+    return checked(Meta(shape, dtypes.of_numpy(kind), CPU))
 
 
 def from_dlpack(source: Any) -> Tensor:
@@ -112,24 +118,29 @@ def numpy(self: Tensor, *, force: bool = False) -> NDArray[Any]:
     """An array that shares this CPU tensor's memory. `force` first detaches it and moves it to the CPU."""
     if force:
         self = to(detach(self), CPU)
+    _, dtype, place = self._meta
     if tracks(self):
         raise RuntimeError("can't call numpy() on a tensor that requires grad; use tensor.detach().numpy()")
-    if self.device is not CPU:
+    if place is not CPU:
         raise TypeError(f"can't convert a {self.device} tensor to NumPy; use tensor.cpu() to copy it to the host first")
-    if self.dtype is dtypes.bfloat16:
+    if dtype is dtypes.bfloat16:
         raise TypeError("NumPy has no bfloat16; use tensor.float().numpy()")
     with recorder.lock:
         _expose(self._cell)
         return self._read().view()
 
 
+_row_major = functools.lru_cache(maxsize=1024)(layout.dense_strides)
+
+
 def _expose(cell: Cell) -> None:
     if cell.value is None:
         return
-    if cell.value.buffer is None or cell.value.trace is recorder.traces.get(CPU):
+    if cell.value.trace is not None:
         recorder.flush(CPU)  # pending work that reads the value must not see what NumPy writes
+    if cell.value.buffer is None:
         recorder.stored(cell.value)
-    if not cell.holds_value_alone() or not layout.is_dense(cell.value.meta.shape, cell.value.strides):
+    if not cell.holds_value_alone() or cell.value.strides != _row_major(cell.value.meta.shape):
         source = cell.value
         (cell.value,) = recorder.record(RowMajor(), (source,), (), CPU)
         recorder.flush(CPU)
@@ -138,7 +149,7 @@ def _expose(cell: Cell) -> None:
 
 def _numbers(x: Tensor) -> NDArray[Any]:
     array = x._read()
-    return (array.astype(np.uint32) << np.uint32(16)).view(np.float32) if x.dtype is dtypes.bfloat16 else array
+    return (array.astype(np.uint32) << np.uint32(16)).view(np.float32) if x._meta.dtype is dtypes.bfloat16 else array
 
 
 def item(self: Tensor) -> Any:

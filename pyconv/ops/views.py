@@ -115,6 +115,36 @@ class Slice(ViewOp):
         return x.narrow_at(self.dim, b.scalars[0], self.length, self.step)
 
 
+class Select(ViewOp):
+    """A slice of one entry, without its dimension."""
+
+    dim: int
+
+    def _without(self, entries: Ints) -> Ints:
+        return entries[: self.dim] + entries[self.dim + 1 :]
+
+    def _with(self, part: Tensor) -> Tensor:
+        return apply(Reshape((*part.shape[: self.dim], 1, *part.shape[self.dim :])), (part,))
+
+    def infer(self, x: Meta) -> Meta:
+        return x.like(self._without(x.shape))
+
+    def strides(self, shape: Ints, strides: Ints) -> Ints:
+        return self._without(strides)
+
+    def on_host(self, array: NDArray[Any], *scalars: int) -> NDArray[Any]:
+        return array[(slice(None),) * self.dim + (scalars[0], ...)]
+
+    def scatter(self, source: Tensor, update: Tensor, *scalars: int) -> Tensor:
+        return Slice(self.dim, 1, 1).scatter(source, self._with(update), *scalars)
+
+    def gradient(self, call: Node, grad: Tensor) -> Sequence[Tensor]:
+        return Slice(self.dim, 1, 1).gradient(call, self._with(grad))
+
+    def lower(self, b: Builder, x: Array) -> Array:
+        return x.narrow_at(self.dim, b.scalars[0], 1).strided(self._without(x.shape), self._without(x.strides))
+
+
 class SetSlice(Op):
     where: Slice
 
@@ -268,7 +298,7 @@ def select(input: Tensor, dim: int, index: int) -> Tensor:
     dim, index = dimension(dim, len(shape)), operator.index(index)
     if not -shape[dim] <= index < shape[dim]:
         raise IndexError(f"index {index} is out of bounds for dimension {dim} with size {shape[dim]}")
-    return view_of(slice_of(input, dim, index % shape[dim], 1), Reshape(shape[:dim] + shape[dim + 1 :]))
+    return view_of(input, Select(dim), (index % shape[dim],))
 
 
 def expand(self: Tensor, *sizes: Any, size: Sequence[int] | None = None) -> Tensor:

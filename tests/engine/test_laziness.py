@@ -300,7 +300,9 @@ def test_a_retry_after_running_out_of_memory_matches_a_fresh_run(device):
     np.testing.assert_allclose(train(True), train(False), rtol=1e-5, atol=1e-6)
 
 
-def test_an_interrupt_during_a_run_loses_nothing(monkeypatch):
+def test_an_interrupt_while_planning_loses_nothing(monkeypatch):
+    pyconv.engine.flush()
+    recorder.clear_cache()
     x = pyconv.tensor([1.0, 2.0])
     x.add_(1)
 
@@ -308,7 +310,7 @@ def test_an_interrupt_during_a_run_loses_nothing(monkeypatch):
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(recorder, "_replay", interrupt)
+        patch.setattr(pyconv.engine.planner, "plan", interrupt)
         x.tolist()
     assert x.tolist() == [2, 3]
 

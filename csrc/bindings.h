@@ -1,0 +1,14 @@
+// What the recorder shares with the bindings.
+#pragma once
+
+#include <pybind11/pybind11.h>
+
+#include "plan.h"
+
+namespace pyconv {
+
+// Plan.run: the new output buffers. `seconds`, if given, gets each step's time.
+pybind11::list run_plan(Plan& plan, const pybind11::object& inputs, const std::vector<double>& scalars,
+                        double* seconds);
+
+}  // namespace pyconv

@@ -1,0 +1,134 @@
+// Runs a trace's cached program and hands out its results. See pyconv/engine/recorder.py.
+#include <pybind11/stl.h>
+
+#include "bindings.h"
+#include "recorder.h"
+
+namespace pyconv::recorder {
+namespace {
+
+struct {
+  Slot plan, constants, results, strides, derived, notable, seconds, runs;
+} program;
+
+struct {
+  Slot last, profiled, root, overfull;
+} cache;
+
+struct {
+  py::handle cache, plan, with_derived, fail, refuse_read, trim;
+} python;
+
+// No Python code runs from the launch on, so Ctrl-C cannot lose the results after weights were overwritten.
+void replay(py::handle chosen, py::handle inputs, py::handle scalars, const Items& results, bool timed) {
+  std::vector<double> numbers;
+  for (const Items& part : {Items(scalars), Items(program.constants(chosen))}) {
+    for (py::handle number : part) numbers.push_back(PyFloat_AsDouble(number.ptr()));
+  }
+  if (PyErr_Occurred()) throw py::error_already_set();
+  const py::object held = program.plan(chosen);
+  if (!py::isinstance<Plan>(held)) throw py::type_error("expected a Plan");
+  Plan& plan = held.cast<Plan&>();
+  std::vector<double> seconds(timed ? plan.program.steps.size() : 0);
+  const Items given(inputs), made(run_plan(plan, given.tuple(), numbers, timed ? seconds.data() : nullptr));
+  const Items slots(program.results(chosen)), strides(program.strides(chosen));
+  for (Py_ssize_t i = 0; i < results.size(); ++i) {
+    const Py_ssize_t slot = PyLong_AsSsize_t(slots[i].ptr());
+    value.strides.set(results[i], strides[i]);
+    value.buffer.set(results[i], slot < given.size() ? given[slot] : made[slot - given.size()]);
+  }
+  if (timed) program.seconds.set(chosen, py::cast(seconds));
+  program.runs.set(chosen, py::int_(program.runs.integer(chosen) + 1));
+}
+
+void run_pending(py::handle current, const py::tuple& values, py::handle held, py::handle pending, py::object& chosen) {
+  chosen = py::reinterpret_borrow<py::object>(lookup(entry.programs(trace.entry(current)), held));
+  if (!chosen) chosen = call(python.plan, current, held, pending);
+  const bool derives = py::len(program.derived(chosen));
+  const py::object inputs = derives ? call(python.with_derived, chosen, current, values) : trace.inputs(current);
+  const py::object profiled = cache.profiled(python.cache);
+  const bool notable = program.notable.is_true(chosen);
+  // Timing each step is free on the CPU. On a GPU it would stand in the way of the graph.
+  const bool timed = !profiled.is_none() || (notable && trace.on_cpu.is_true(current));
+  replay(chosen, inputs, trace.scalars(current), Items(pending), timed);
+  if (notable || cache.last(python.cache).is_none()) cache.last.set(python.cache, chosen);
+  if (!profiled.is_none()) append(profiled, chosen);
+}
+
+void empty(py::handle current, const py::tuple& values) {
+  for (py::handle item : Items(values)) {
+    if (!item.is_none()) value.trace.set(item, Py_None);
+  }
+  for (const Slot& list : {trace.values, trace.inputs, trace.input_slots, trace.scalars}) list.set(current, py::list());
+  for (const Slot& flag : {trace.training, trace.step_ended}) flag.set(current, Py_False);
+  PyDict_Clear(trace.replaced(current).ptr());
+  PyDict_Clear(trace.weights(current).ptr());
+  trace.novelty.set(current, Py_None);
+  trace.input_bytes.set(current, py::int_(0));
+  trace.entry.set(current, cache.root(python.cache));
+}
+
+void run(py::handle current) {
+  if (trace.capturing.is_true(current)) call(python.refuse_read);
+  const Items references(trace.values(current));
+  const py::tuple values(references.size());
+  const py::list pending;
+  std::string held(references.size(), '\0');
+  for (Py_ssize_t slot = 0; slot < references.size(); ++slot) {
+    const py::object item = call(references[slot]);
+    put(values, slot, item);
+    held[slot] = !item.is_none();
+    if (held[slot] && value.buffer(item).is_none()) append(pending, item);
+  }
+  py::object chosen;
+  try {
+    if (!pending.empty()) run_pending(current, values, py::bytes(held), pending, chosen);
+  } catch (...) {
+    py::error_already_set error = current_error();
+    if (!error.matches(PyExc_Exception)) throw error;  // Ctrl-C while planning: the work stays pending
+    try {
+      call(python.fail, current, values, chosen ? chosen : py::none(), error.value());
+    } catch (...) {
+      empty(current, values);
+      throw;
+    }
+    empty(current, values);
+    throw error;
+  }
+  empty(current, values);
+}
+
+py::object flush(const Arguments& arguments) {
+  const Locked locked;
+  const py::handle place = arguments.optional(0, "place");
+  if (place.is_none()) {
+    for (py::handle current : Items(owned(PyDict_Values(traces.ptr())))) run(current);
+  } else if (const py::handle current = lookup(traces, place)) {
+    run(current);
+  }
+  if (cache.overfull.is_true(python.cache)) call(python.trim);
+  return py::none();
+}
+
+py::object replay_entry(const Arguments& arguments) {
+  replay(arguments[0], arguments[1], arguments[2], Items(arguments[3]), false);
+  return py::none();
+}
+
+}  // namespace
+
+void connect_replay(const py::dict& names) {
+  const py::handle programs = global(names, "Program"), caches = global(names, "Cache");
+  program = {{programs, "plan"},    {programs, "constants"}, {programs, "results"}, {programs, "strides"},
+             {programs, "derived"}, {programs, "notable"},   {programs, "seconds"}, {programs, "runs"}};
+  cache = {{caches, "last"}, {caches, "profiled"}, {caches, "root"}, {caches, "overfull"}};
+  python = {global(names, "cache"), global(names, "_plan"),        global(names, "_with_derived"),
+            global(names, "_fail"), global(names, "_refuse_read"), global(names, "clear_cache")};
+}
+
+void bind_replay(py::module_& module) {
+  define<flush>(module, "flush");
+  define<replay_entry>(module, "replay");
+}
+
+}  // namespace pyconv::recorder
