@@ -1,0 +1,91 @@
+"""The contenders: pyconv and default PyTorch as a user calls them, and PyTorch at its best.
+
+"tuned" is channels-last with a fused optimizer; on a GPU also cuDNN's autotuning, TF32 matrix products and one CUDA
+graph for the whole call. "compiled" adds torch.compile, which for inference also freezes the weights.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+import torch
+
+import pyconv
+from bench.networks import Workload
+from bench.timing import Entry, Options
+
+
+@dataclass(frozen=True)
+class Mode:
+    name: str
+    device: str
+
+    @property
+    def lib(self) -> ModuleType:
+        return pyconv if self.name == "pyconv" else torch
+
+    @property
+    def tuned(self) -> bool:
+        return self.name in ("tuned", "compiled")
+
+    @property
+    def graphed(self) -> bool:
+        return self.tuned and self.device == "cuda"
+
+    def activate(self) -> None:
+        """Set PyTorch's global switches for the work that follows."""
+        torch.backends.cudnn.benchmark = self.graphed
+        torch.set_float32_matmul_precision("high" if self.graphed else "highest")
+
+    def tensor(self, array: np.ndarray) -> Any:
+        tensor = self.lib.tensor(array, device=self.device)
+        return tensor.contiguous(memory_format=torch.channels_last) if self.tuned and array.ndim == 4 else tensor
+
+    def model(self, work: Workload, state: dict[str, np.ndarray]) -> Any:
+        model = work.build(self.lib.nn)
+        model.load_state_dict({key: self.lib.tensor(array) for key, array in state.items()})
+        return model.to(self.device, memory_format=torch.channels_last) if self.tuned else model.to(self.device)
+
+    def compile(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        return torch.compile(function, dynamic=False) if self.name == "compiled" else function
+
+    def capture(self, function: Callable[..., Any], *examples: Any) -> Callable[..., Any]:
+        """`function` as one CUDA graph, in the modes that use one."""
+        if not self.graphed:
+            return function
+        inputs, side, graph = [each.clone() for each in examples], torch.cuda.Stream(), torch.cuda.CUDAGraph()
+        side.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(side):
+            for _ in range(3):
+                function(*inputs)
+        torch.cuda.synchronize()
+        with torch.cuda.graph(graph):
+            result = function(*inputs)
+
+        def replay(*given: Any, owner: object = function) -> Any:  # the graph points into the owner's memory
+            for place, tensor in zip(inputs, given):
+                place.copy_(tensor)
+            graph.replay()
+            return result
+
+        return replay
+
+    def entry(self, run: Callable[[], object], results: Any = ()) -> Entry:
+        return Entry(run, results, self.lib.cuda.synchronize) if self.device == "cuda" else Entry(run, results)
+
+
+def modes(options: Options, compiled: bool = True) -> list[Mode]:
+    torch.compiler.reset()  # past a few variants of one function, it would quietly stop compiling
+    names = ["pyconv", "default", "tuned"] + ["compiled"] * (compiled and options.compile)
+    return [Mode(name, options.device) for name in names]
+
+
+def starting_state(work: Workload) -> dict[str, np.ndarray]:
+    torch.manual_seed(0)
+    return {key: tensor.numpy() for key, tensor in work.build(torch.nn).state_dict().items()}
+
+
+def array_of(tensor: Any) -> np.ndarray:
+    return tensor.detach().cpu().numpy().copy()

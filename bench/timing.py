@@ -1,0 +1,93 @@
+"""What a row of the suite is, how its results are checked, and the one timing loop."""
+
+import argparse
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+Options = argparse.Namespace
+ROUNDS = 5
+MIN_ROUNDS = 3
+
+
+class Mismatch(Exception):
+    """A library's results are not those of default PyTorch."""
+
+
+@dataclass
+class Entry:
+    """One library's turn in a row. `run` does the work once, and `results` are what it gave before any timing."""
+
+    run: Callable[[], object]
+    results: Sequence[Any] = ()
+    wait: Callable[[], object] = lambda: None  # until the device is idle
+
+
+@dataclass
+class Figures:
+    """By contender: "pyconv", "default" for the peer as users call it, and the peer's other modes. Less is better."""
+
+    values: dict[str, float]
+    spread: dict[str, float] = field(default_factory=dict)  # the rounds' range, as a share of their median
+    error: float | None = None  # what the check found
+
+
+Rows = dict[str, Callable[[], Figures]]
+
+
+def check(results: dict[str, Sequence[Any]], tolerance: float) -> float:
+    """Hold each contender's arrays to those of "default". Returns the largest relative L2 error."""
+    worst = 0.0
+    for name, arrays in results.items():
+        if name == "default" or not (arrays or name == "pyconv"):
+            continue
+        for index, (found, expected) in enumerate(zip(arrays, results["default"], strict=True)):
+            if np.shape(found) != np.shape(expected):
+                raise Mismatch(f"{name}'s result {index} has the shape {np.shape(found)}, not {np.shape(expected)}")
+            difference = np.subtract(found, expected, dtype=np.result_type(np.asarray(expected), np.float32))
+            error = _length(difference) / (_length(expected) or 1)
+            if not error <= tolerance:
+                raise Mismatch(f"{name}'s result {index} is off by {error:.1e}, and {tolerance:.0e} is allowed")
+            worst = max(worst, error)
+    return worst
+
+
+def _length(array: Any) -> float:
+    # Not np.linalg.norm: the threads of NumPy's BLAS would spin on into the timing.
+    return float(np.sqrt(np.square(array, dtype=np.float64).sum()))
+
+
+def _seconds_each(entry: Entry, calls: int) -> float:
+    start = time.perf_counter()
+    for _ in range(calls):
+        entry.run()
+    entry.wait()
+    return (time.perf_counter() - start) / calls
+
+
+def race(entries: dict[str, Entry], tolerance: float, seconds: float) -> Figures:
+    """Check the results, then give each entry about `seconds`, in rounds that take turns. The median round counts."""
+    error = check({name: entry.results for name, entry in entries.items()}, tolerance)
+    if not seconds:
+        return Figures({}, error=error)
+    share = seconds / ROUNDS
+    rounds: dict[str, list[float]] = {name: [] for name in entries}
+    for turn in range(ROUNDS):
+        for name, entry in entries.items():
+            times = rounds[name]
+            if times and times[-1] > 2 * share:  # a call this long is a round of its own, and needs no run-up
+                if turn < MIN_ROUNDS:
+                    times.append(_seconds_each(entry, 1))
+                continue
+            # The run-up fills the caches, and outlasts the spinning of the last library's threads.
+            deadline = time.perf_counter() + max(share / 4, 0.005)
+            estimate = _seconds_each(entry, 1)
+            while time.perf_counter() < deadline:
+                estimate = _seconds_each(entry, 1)
+            times.append(_seconds_each(entry, max(1, round(share / estimate))))
+    medians = {name: statistics.median(times) for name, times in rounds.items()}
+    return Figures(medians, {name: np.ptp(times) / medians[name] for name, times in rounds.items()}, error)
