@@ -128,17 +128,25 @@ def _check(name: str, x: Meta, w: Meta, bias: Meta | None, groups: int, stride: 
     require_one_float_type(name, x, w, bias)
 
 
+def same_padding(extent: int, window: int, stride: int) -> int:
+    """The padding, of both sides together, that gives `ceil(extent / stride)` windows."""
+    return max(window - 1 - (extent - 1) % stride, 0)
+
+
 @functools.lru_cache(maxsize=1024)
 def _conv_for(x: Meta, w: Meta, bias: Meta | None, stride: Pair, padding: Any, dilation: Pair, groups: int) -> Conv:
     _check("conv2d", x, w, bias, groups, stride, dilation)
     if padding == "same" and stride != (1, 1):
         raise RuntimeError("conv2d: padding='same' is not supported for strided convolutions")
-    if isinstance(padding, str) and padding not in ("same", "valid"):
+    if isinstance(padding, str) and padding not in ("same", "same_upper", "valid"):
         raise RuntimeError(f"conv2d: padding must be 'same', 'valid' or a size, got {padding!r}")
     before, output = [], []
     for axis in range(2):
         reach = dilation[axis] * (w.shape[2 + axis] - 1)
-        total = reach if padding == "same" else 0 if padding == "valid" else 2 * padding[axis]
+        if padding in ("same", "same_upper"):
+            total = same_padding(x.shape[2 + axis], reach + 1, stride[axis])
+        else:
+            total = 0 if padding == "valid" else 2 * padding[axis]
         if total < 0 or x.shape[2 + axis] + total <= reach or not x.shape[2 + axis]:
             raise RuntimeError(
                 f"conv2d: a {list(w.shape[2:])} kernel with dilation {dilation} does not fit in the input "
@@ -159,7 +167,10 @@ def conv2d(
     dilation: int | Sequence[int] = 1,
     groups: int = 1,
 ) -> Tensor:
-    """Cross-correlate (N,C,H,W) or (C,H,W) images with (K,C/groups,R,S) filters. `padding` may be "same" or "valid"."""
+    """Cross-correlate (N,C,H,W) or (C,H,W) images with (K,C/groups,R,S) filters.
+
+    `padding` may be "valid", "same", or "same_upper", which is "same" at any stride, as in ONNX and Keras.
+    """
     x, weight, bias = layer_operands("conv2d", input, weight, bias)
     if len(x._meta.shape) == 3:
         return conv2d(x.unsqueeze(0), weight, bias, stride, padding, dilation, groups).squeeze(0)

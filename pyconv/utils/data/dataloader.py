@@ -213,6 +213,10 @@ class _Batches:
     def __len__(self) -> int:
         return len(self._loader)
 
+    def close(self) -> None:
+        """Ends the pass now, even if a traceback still holds it."""
+        self._pending.close()
+
     def __next__(self) -> Any:
         try:
             return next(self._pending)()

@@ -32,7 +32,7 @@ def _subfolders(folder: Folder) -> list[str]:
     return sorted(entry.name for entry in os.scandir(folder) if entry.is_dir() and _is_visible(entry.name))
 
 
-def _files(folder: str) -> Iterator[str]:
+def files_below(folder: str) -> Iterator[str]:
     """All files below a folder, through links, but through each folder only once."""
     seen = set()
     found = []
@@ -127,7 +127,10 @@ class DatasetFolder(VisionDataset):
         wanted = is_valid_file or (lambda path: path.lower().endswith(endings))
         folders = [(os.path.join(directory, name), label) for name, label in sorted(class_to_idx.items())]
         return [
-            (path, label) for place, label in folders if os.path.isdir(place) for path in filter(wanted, _files(place))
+            (path, label)
+            for place, label in folders
+            if os.path.isdir(place)
+            for path in filter(wanted, files_below(place))
         ]
 
     def _broken_files(self) -> dict[str, str]:

@@ -1,0 +1,80 @@
+"""Between Keras's view of data, NumPy arrays with channels last, and pyconv's."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+import pyconv
+from pyconv._tensor import Tensor
+
+
+def default_device() -> pyconv.device:
+    """Where new weights go: the GPU if there is one."""
+    return pyconv.device("cuda" if pyconv.cuda.is_available() else "cpu")
+
+
+def as_tensor(data: Any, device: pyconv.device) -> Any:
+    """A tensor on `device`, or a list of them for a list of arrays. An array's floats become float32."""
+    if isinstance(data, Tensor):
+        return data.to(device)
+    if is_list(data):
+        return [as_tensor(item, device) for item in data]
+    array = np.asarray(data)
+    if array.dtype.kind not in "biuf":
+        kind = type(data).__name__ if array.dtype == object else array.dtype
+        raise TypeError(
+            f"expected an array of numbers, got {kind}; number the classes from 0, and pass inputs in a list"
+        )
+    kind = np.float32 if array.dtype.kind == "f" else array.dtype if array.dtype in (np.uint8, bool) else np.int64
+    return Tensor._adopt(np.array(array, kind, order="C")).to(device)
+
+
+def as_array(data: Any) -> np.ndarray:
+    """The values of a tensor as an array of their own, or `np.asarray` of anything else."""
+    return np.array(data._read(), order="C") if isinstance(data, Tensor) else np.asarray(data)
+
+
+def is_list(data: Any) -> bool:
+    """Whether `data` is several arrays, and not one written as nested lists."""
+    return isinstance(data, list | tuple) and bool(data) and all(getattr(x, "ndim", 0) for x in data)
+
+
+def as_list(items: Any) -> list[Any]:
+    return list(items) if isinstance(items, list | tuple) else [items]
+
+
+def remember(y: Tensor, name: str, origin: Any) -> Tensor:
+    """Note on `y` what it was made from. The note lapses if `y` is written to."""
+    vars(y)[name] = origin, y._cell.value
+    return y
+
+
+def recall(y: Tensor, name: str) -> Any:
+    origin, value = vars(y).get(name, (None, None))
+    return origin if value is y._cell.value else None
+
+
+def channels_last(maps: Tensor) -> Tensor:
+    """(N,C,H,W) as (N,H,W,C). This is a view, which costs nothing unless it is used."""
+    return remember(maps.permute(0, 2, 3, 1), "_maps", maps)
+
+
+def channels_first(x: Tensor) -> Tensor:
+    """The inverse of `channels_last`. It undoes the view, so layers record the very calls of `nn`'s, and fuse alike."""
+    if x.ndim != 4:
+        raise ValueError(
+            f"expected images of shape (batch, height, width, channels), got {tuple(x.shape)}; "
+            "give grey images their one channel with x[..., None]"
+        )
+    maps = recall(x, "_maps")
+    return x.permute(0, 3, 1, 2) if maps is None else maps  # type: ignore[no-any-return]
+
+
+def elementwise(function: Callable[..., Tensor], *inputs: Tensor) -> Tensor:
+    """Apply a function to which the order of dimensions is nothing, in the order that fuses."""
+    if all(x.ndim == 4 for x in inputs):
+        return channels_last(function(*map(channels_first, inputs)))
+    return function(*inputs)
