@@ -1,6 +1,6 @@
 """Checks and times each pass of some convolutions under each GPU algorithm, beside cuDNN through PyTorch.
 
-    python bench/gpu_layers.py [--dtype bfloat16] [--chart layers.png] [--tiny]
+    python -m bench.gpu_layers [--dtype bfloat16] [--chart layers.png] [--tiny]
 
 Both sides use channels-last memory and TF32, and replay a graph of the same pass many times, so caches are warm.
 """
