@@ -1,5 +1,5 @@
 // What happens to a tile of a matrix product, held in shared memory, on its way out:
-// pool(activation(sum * scale + bias + addend)), and batch-norm statistics.
+// pool(activation(sum * scale + bias + addend)), the gate of a ReLU's gradient, and batch-norm statistics.
 #pragma once
 
 #include "cuda/gemm/axes.h"
@@ -8,16 +8,12 @@
 
 namespace pyconv::PYCONV_GPU {
 
-struct Affine {
-  Map scale, bias, addend;
-
-  template <int V>
-  PYCONV_DEVICE Floats<V> apply(Floats<V> sum, int channel, uint32_t at) const {
-    if (scale) sum = sum * scale.read<V>(channel);
-    if (bias) sum = sum + bias.read<V>(channel);
-    return addend ? sum + addend.read<V>(at) : sum;
-  }
-};
+inline Operand parse_gate(const Call& call, const Operand& result) {
+  const Operand gate = call.optional("gate");
+  call.require(!gate || (gate.dense() && gate.size() == result.size() && is_narrow_float(gate.dtype)),
+               "gate must be dense, of the result's size, and of up to 32 bits");
+  return gate;
+}
 
 struct SharedTile {
   const float* values;
@@ -32,7 +28,8 @@ struct Epilogue {
   int batch_channels;  // how far a batch moves in `scale` and `bias`
   bool packed;         // four columns may be moved at once
   uint32_t split_stride = 0;
-  Affine affine;
+  Map scale, bias, addend;
+  Map gate;  // shaped as the result, which becomes 0 where this is not positive
   LayerOutput output;
   Map column_sums;             // of the right factor: a bias gradient
   Moments* moments = nullptr;  // of sum + bias, each tile being a part
@@ -45,23 +42,43 @@ struct Epilogue {
     if (moments) measure(tile, batch * batch_channels);
   }
 
+  // Four rows from a multiple of four, which are one window if a pool follows. All their loads come before the first
+  // store, so that they wait for memory together.
+  template <int V>
+  PYCONV_DEVICE void finish_rows(Floats<V> (&sums)[4], int row, int channel, uint32_t offset) const {
+    const int count = rows.size - row;
+    uint32_t at[4];
+    Floats<V> addends[4] = {}, gates[4] = {};
+    PYCONV_UNROLL
+    for (int j = 0; j < 4; ++j) {
+      at[j] = offset + rows.at(row + j).offset;
+      if (addend && j < count) addends[j] = addend.read<V>(at[j]);
+      if (gate && j < count) gates[j] = gate.read<V>(at[j]);
+    }
+    const Floats<V> factor = scale ? scale.read<V>(channel) : splat<V>(1),
+                    shift = bias ? bias.read<V>(channel) : Floats<V>{};
+    Pooled<V> window = {};
+    PYCONV_UNROLL
+    for (int j = 0; j < 4; ++j) {
+      const Floats<V> value = sums[j] * factor + shift + addends[j];
+      output.add(window, rows.by_window ? j : 0,
+                 gate ? through_activation({Activation::kRelu}, gates[j], value) : value);
+      if (!rows.by_window && j < count) output.write(at[j], window);
+    }
+    if (rows.by_window) output.write(offset + row / 4 * rows.columns.stride, window);
+  }
+
  private:
   template <int V>
   PYCONV_DEVICE void write(const SharedTile& tile, int first_channel, uint32_t origin) const {
-    const int across = tile.columns / V, corners = output.corners();
-    const int x = threadIdx.x % across * V, column = tile.first_column + x;
+    const int across = tile.columns / V, x = threadIdx.x % across * V, column = tile.first_column + x;
     const int end = column < columns ? least(tile.rows, rows.size - tile.first_row) : 0;
     PYCONV_NO_UNROLL
-    for (int y = threadIdx.x / across * corners; y < end; y += blockDim.x / across * corners) {
-      Pooled<V> window = {};
-      uint32_t at = 0;
-      PYCONV_NO_UNROLL
-      for (int corner = 0; corner < corners; ++corner) {
-        at = origin + rows.at(tile.first_row + y + corner).offset + column;
-        const Floats<V> sum = load<V>(tile.values + (y + corner) * tile.pitch + x);
-        output.add(window, corner, affine.apply(sum, first_channel + column, at));
-      }
-      output.write(corners == 1 ? at : origin + (tile.first_row + y) / 4 * rows.columns.stride + column, window);
+    for (int y = threadIdx.x / across * 4; y < end; y += blockDim.x / across * 4) {
+      Floats<V> sums[4];
+      PYCONV_UNROLL
+      for (int j = 0; j < 4; ++j) sums[j] = load<V>(tile.values + (y + j) * tile.pitch + x);
+      finish_rows(sums, tile.first_row + y, first_channel + column, origin + column);
     }
   }
 
@@ -69,14 +86,14 @@ struct Epilogue {
     const int x = threadIdx.x, channel = first_channel + tile.first_column + x;
     if (x >= least(tile.columns, columns - tile.first_column)) return;
     const int count = least(tile.rows, rows.size - tile.first_row);
-    const float bias = affine.bias ? affine.bias.get(channel) : 0;
+    const float shift = bias ? bias.get(channel) : 0;
     float total = 0;
     PYCONV_UNROLL_4
     for (int y = 0; y < count; ++y) total += tile.values[y * tile.pitch + x];
-    Moments part{output.y.rounded(total / count + bias), 0, 0, static_cast<float>(count)};
+    Moments part{output.y.rounded(total / count + shift), 0, 0, static_cast<float>(count)};
     PYCONV_UNROLL_4
     for (int y = 0; y < count; ++y) {
-      const float distance = output.y.rounded(tile.values[y * tile.pitch + x] + bias) - part.center;
+      const float distance = output.y.rounded(tile.values[y * tile.pitch + x] + shift) - part.center;
       part.sum += distance, part.squares += distance * distance;
     }
     moments[size_t(channel) * ceil_div(rows.size, tile.rows) + tile.first_row / tile.rows] = part;

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <initializer_list>
 
-#include "cuda/target.h"
+#include "cuda/intrinsics.h"
 #include "kernel.h"
 
 namespace pyconv::PYCONV_GPU {
@@ -36,7 +36,7 @@ struct Divisor {
   // Takes the lowest digit off `number`, and returns it.
   PYCONV_DEVICE int split(int& number) const {
     const uint32_t whole = number;
-    number = static_cast<int>((static_cast<uint32_t>(uint64_t{whole} * multiplier >> 32) + whole) >> shift);
+    number = static_cast<int>((high_product(whole, multiplier) + whole) >> shift);
     return static_cast<int>(whole) - number * value;
   }
 };

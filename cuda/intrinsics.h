@@ -51,6 +51,8 @@ PYCONV_DEVICE T shuffle_xor(T value, int mask) {
 // Makes this thread's earlier writes visible to the host before its later ones.
 PYCONV_DEVICE void fence_for_host() { __threadfence_system(); }
 
+PYCONV_DEVICE uint32_t high_product(uint32_t a, uint32_t b) { return __umulhi(a, b); }
+
 PYCONV_DEVICE float from_float16(uint16_t bits) {
   float value;
   asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
@@ -65,18 +67,21 @@ PYCONV_DEVICE uint16_t to_float16(float value) {
 
 // The rest needs Ampere or later.
 
-// Starts to copy from global to shared memory, or to write zeros if not `valid`. `from` is a real address either way.
+PYCONV_DEVICE uint32_t shared_address(const void* pointer) {
+  return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
+}
+
+// Starts to copy from global to shared memory. If not `valid` it writes zeros, and ignores `from`.
 template <int Bytes>
 PYCONV_DEVICE void copy_async(void* to, const void* from, bool valid) {
-  const unsigned address = static_cast<unsigned>(__cvta_generic_to_shared(to));
-  const size_t source = __cvta_generic_to_global(from);
-  const int bytes = valid ? Bytes : 0;
-  if constexpr (Bytes == 16) {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(address), "l"(source), "r"(bytes) : "memory");
-  } else {
-    static_assert(Bytes == 4);
-    asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(address), "l"(source), "r"(bytes) : "memory");
-  }
+#define PYCONV_COPY(cache)                                                           \
+  asm volatile("{.reg .pred ignore; setp.eq.u32 ignore, %3, 0; cp.async." cache      \
+               ".shared.global [%0], [%1], %2, ignore;}" ::"r"(shared_address(to)),  \
+               "l"(__cvta_generic_to_global(from)), "n"(Bytes), "r"(uint32_t{valid}) \
+               : "memory")
+  if constexpr (Bytes == 16) PYCONV_COPY("cg");
+  if constexpr (Bytes != 16) PYCONV_COPY("ca");
+#undef PYCONV_COPY
 }
 
 // Closes this thread's group of copies.
@@ -88,11 +93,20 @@ PYCONV_DEVICE void wait_for_copies() {
   asm volatile("cp.async.wait_group %0;" ::"n"(Leave) : "memory");
 }
 
-// Tensor cores drop a float's low 13 bits. Rounding first takes the bias out of that error.
-PYCONV_DEVICE uint32_t round_to_tf32(float value) {
-  uint32_t bits;
-  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(value));
-  return bits;
+// Four 8x8 matrices of 16-bit values; lane 8m + r points to line r of matrix m, in shared memory. From each matrix a
+// lane gets the values 2t and 2t + 1 of line g, or if `Transposed`, value g of the lines 2t and 2t + 1.
+template <bool Transposed>
+PYCONV_DEVICE Pack<uint32_t, 4> load_matrices(const uint16_t* line) {
+  Pack<uint32_t, 4> words;
+#define PYCONV_LOAD(form)                                                       \
+  asm volatile("ldmatrix.sync.aligned." form ".shared.b16 {%0,%1,%2,%3}, [%4];" \
+               : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3]) \
+               : "r"(shared_address(line))                                      \
+               : "memory")
+  if constexpr (Transposed) PYCONV_LOAD("m8n8.x4.trans");
+  if constexpr (!Transposed) PYCONV_LOAD("m8n8.x4");
+#undef PYCONV_LOAD
+  return words;
 }
 
 // d[i][j] += a[i] * b[j], for tiles of 16x8, 8x8 and 16x8 words, spread over a warp. A word of a or b is one TF32
@@ -155,6 +169,7 @@ T shuffle_xor(T value, int mask) {
 
 inline void fence_for_host() {}
 
+inline uint32_t high_product(uint32_t a, uint32_t b) { return static_cast<uint32_t>(uint64_t{a} * b >> 32); }
 inline float from_float16(uint16_t bits) { return bit_cast<Float16>(bits); }
 inline uint16_t to_float16(float value) { return Float16(value).bits; }
 
@@ -170,8 +185,12 @@ void wait_for_copies() {
   finish_copy_groups(Leave);
 }
 
-inline uint32_t round_to_tf32(float value) {
-  return value != value ? 0x7fffe000u : (bit_cast<uint32_t>(value) + 0x1000u) & 0xffffe000u;
+template <bool Transposed>
+Pack<uint32_t, 4> load_matrices(const uint16_t* line) {
+  if (reinterpret_cast<uintptr_t>(line) % 16) trap("a misaligned ldmatrix");
+  MatrixLoad mine{Transposed, line, {}};
+  with_warp(deal_matrices, &mine);
+  return {mine.words[0], mine.words[1], mine.words[2], mine.words[3]};
 }
 
 template <DType Type, int I, int J>

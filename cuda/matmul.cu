@@ -5,10 +5,13 @@
 namespace pyconv::PYCONV_GPU {
 namespace {
 
+int64_t stride_of(const Operand& matrix, int dim) { return matrix.shape[dim] == 1 ? 0 : matrix.strides[dim]; }
+
 // Along dimension `inner`, which is 1 or 2.
 int run_along(const Operand& matrix, int inner) {
-  const auto step = [&](int dim) { return matrix.shape[dim] == 1 ? 0 : matrix.strides[dim]; };
-  return matrix.strides[inner] == 1 ? run_of(matrix, matrix.shape[inner] | step(0) | step(3 - inner)) : 1;
+  return matrix.strides[inner] == 1
+             ? run_of(matrix, matrix.shape[inner] | stride_of(matrix, 0) | stride_of(matrix, 3 - inner))
+             : 1;
 }
 
 bool lies_by_rows(const Operand& matrix) {
@@ -17,9 +20,9 @@ bool lies_by_rows(const Operand& matrix) {
 
 template <class Axis>
 Axis plain(const Operand& matrix, int dim) {
-  if constexpr (std::is_same_v<Axis, Pixels>) return plain_pixels(matrix.shape[dim], matrix.strides[dim]);
-  if constexpr (std::is_same_v<Axis, FilterTaps>) return plain_taps(matrix.shape[dim], matrix.strides[dim]);
-  if constexpr (std::is_same_v<Axis, Line>) return line(matrix.shape[dim], matrix.strides[dim]);
+  if constexpr (std::is_same_v<Axis, Pixels>) return plain_pixels(matrix.shape[dim], stride_of(matrix, dim));
+  if constexpr (std::is_same_v<Axis, FilterTaps>) return plain_taps(matrix.shape[dim], stride_of(matrix, dim));
+  if constexpr (std::is_same_v<Axis, Line>) return line(matrix.shape[dim], stride_of(matrix, dim));
 }
 
 template <class F>
@@ -35,10 +38,11 @@ F factor(const Operand& matrix, int outer) {
 
 template <class P>
 Launch prepare_product(Call& call, const MatmulCall& matmul) {
+  const Operand gate = parse_gate(call, matmul.c);
   P product{
       factor<decltype(P::a)>(matmul.a, 1), factor<decltype(P::b)>(matmul.b, 2), static_cast<int>(matmul.B),
       Epilogue{plain_pixels(matmul.M, matmul.N), static_cast<int>(matmul.N), static_cast<uint32_t>(matmul.M * matmul.N),
-               0, matmul.N % 4 == 0 && are_aligned({matmul.c, matmul.bias})}};
+               0, matmul.N % 4 == 0 && are_aligned({matmul.c, matmul.bias, gate})}};
   product.epilogue.output.activation = parse_activation(call);
   const Tiling tiling = choose_tiling(product, call.has("tf32") && call.integer("tf32"), call.device);
   call.scratch_bytes = tiling.scratch_bytes();
@@ -46,7 +50,8 @@ Launch prepare_product(Call& call, const MatmulCall& matmul) {
     P bound = product;
     bound.a.map = Map(frame, matmul.a);
     bound.b.map = Map(frame, matmul.b);
-    bound.epilogue.affine.bias = Map(frame, matmul.bias);
+    bound.epilogue.gate = Map(frame, gate);
+    bound.epilogue.bias = Map(frame, matmul.bias);
     bound.epilogue.output.y = Map(frame, matmul.c);
     multiply(frame, bound, tiling);
   };

@@ -92,8 +92,6 @@ struct LayerOutput {
   Activation activation;
   FusedPool pool = FusedPool::None;
 
-  PYCONV_SHARED int corners() const { return pool == FusedPool::None ? 1 : 4; }
-
   template <int V>
   PYCONV_DEVICE void add(Pooled<V>& window, int corner, const Floats<V>& before_activation) const {
     const Floats<V> value = activated(activation, before_activation);

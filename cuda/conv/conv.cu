@@ -41,6 +41,9 @@ std::string choose_algorithm(const Call& call, const Conv& conv) {
   call.require(asked != "im2col" || !(is_half(conv.input.dtype) || is_half(conv.filter.dtype) ||
                                       is_half(conv.output.dtype) || is_half(conv.addend.dtype)),
                "im2col takes no 16-bit maps");
+  call.require(!conv.gate ||
+                   (conv.pass == ConvPass::InputGrad && asked == "implicit_gemm" && conv.shape.pool == FusedPool::None),
+               "only an implicit-GEMM input gradient takes a gate");
   return conv.pass != ConvPass::Forward && conv.shape.pool != FusedPool::None ? "direct" : asked;
 }
 
@@ -77,6 +80,7 @@ Launch prepare_conv_stats(Call& call) {
 Conv::Conv(const Call& call, ConvPass pass)
     : ConvCall(parse_conv(call, pass)),
       pass(pass),
+      gate(parse_gate(call, input)),
       activation(parse_activation(call)),
       tf32(call.has("tf32") && call.integer("tf32")),
       device(call.device) {}
@@ -107,7 +111,7 @@ Epilogue Conv::forward_epilogue(const Frame& frame) const {
   const int columns = static_cast<int>(s.group_outputs());
   Epilogue epilogue{rows, columns, static_cast<uint32_t>(columns), columns,
                     columns % 4 == 0 && are_aligned({output, winners, scale, bias, addend})};
-  epilogue.affine = {Map(frame, scale), Map(frame, bias), Map(frame, addend)};
+  epilogue.scale = Map(frame, scale), epilogue.bias = Map(frame, bias), epilogue.addend = Map(frame, addend);
   epilogue.output = {Map(frame, output), frame.data<uint8_t>(winners), activation, s.pool};
   return epilogue;
 }

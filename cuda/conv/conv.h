@@ -12,6 +12,7 @@ struct Conv : ConvCall {
   Conv(const Call& call, ConvPass pass);
 
   ConvPass pass;
+  Operand gate;
   Activation activation;
   bool tf32;
   int device;

@@ -72,17 +72,7 @@ struct DirectForward {
       PYCONV_UNROLL
       for (int j = 0; j < 4; ++j) sums[j] = sums[j] + recent[j];
     }
-
-    const LayerOutput& output = epilogue.output;
-    Pooled<V> window = {};
-    PYCONV_UNROLL
-    for (int j = 0; j < 4; ++j) {
-      if (4 * quad + j >= pixels.size) break;
-      const uint32_t at = epilogue.rows.at(4 * quad + j).offset + k;
-      output.add(window, pixels.by_window ? j : 0, epilogue.affine.apply(sums[j], k, at));
-      if (!pixels.by_window) output.write(at, window);
-    }
-    if (pixels.by_window) output.write(quad * K + k, window);
+    epilogue.finish_rows(sums, 4 * quad, k, k);
   }
 };
 

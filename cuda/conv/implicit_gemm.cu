@@ -104,7 +104,7 @@ PhaseProduct phase_product(const Conv& conv, const Phase& rows, const Phase& col
   product.b = {line(inputs, s.K),
                {depth, digit(rows.taps, 0, rows.tap_step, s.S * inputs * s.K),
                 digit(columns.taps, 0, columns.tap_step, inputs * s.K), outputs},
-               {static_cast<uint32_t>(s.R), static_cast<uint32_t>(s.S)},
+               {},
                static_cast<uint32_t>(outputs),
                run_of(conv.filter, outputs),
                Map(conv.filter.dtype)};
@@ -115,7 +115,7 @@ PhaseProduct phase_product(const Conv& conv, const Phase& rows, const Phase& col
       static_cast<int>(inputs),
       static_cast<uint32_t>(inputs),
       0,
-      inputs % 4 == 0 && are_aligned({conv.input, conv.addend})};
+      inputs % 4 == 0 && are_aligned({conv.input, conv.addend, conv.gate})};
   const int64_t filter_offset = depth ? (rows.first_tap * s.S + columns.first_tap) * inputs * s.K : 0;
   return {product, filter_offset, choose_tiling(product, conv.tf32, conv.device)};
 }
@@ -133,7 +133,8 @@ Launch plan_input_grad(const Conv& conv, size_t& scratch_bytes) {
     for (auto [product, filter_offset, tiling] : phases) {
       product.a.map = Map(frame, conv.output);
       product.b.map = Map(frame, conv.filter, filter_offset);
-      product.epilogue.affine.addend = Map(frame, conv.addend);
+      product.epilogue.addend = Map(frame, conv.addend);
+      product.epilogue.gate = Map(frame, conv.gate);
       product.epilogue.output.y = Map(frame, conv.input);
       multiply(frame, product, tiling);
     }

@@ -14,6 +14,19 @@ float value_in(uint32_t word, int half, DType type) {
 
 }  // namespace
 
+void deal_matrices(void* const* lanes) {
+  const auto lane = [&](int index) -> MatrixLoad& { return *static_cast<MatrixLoad*>(lanes[index]); };
+  for (int index = 0; index < 32; ++index) {
+    for (int matrix = 0; matrix < 4; ++matrix) {
+      const auto value = [&](int half) -> uint32_t {
+        const int g = index / 4, across = 2 * (index % 4) + half;
+        return lane(index).transposed ? lane(8 * matrix + across).line[g] : lane(8 * matrix + g).line[across];
+      };
+      lane(index).words[matrix] = value(0) | value(1) << 16;
+    }
+  }
+}
+
 void multiply_tiles(void* const* lanes) {
   const auto& [type, row_tiles, column_tiles, d, a, b] = *static_cast<TileProduct*>(lanes[0]);
   const int halves = type == DType::Float32 ? 1 : 2;

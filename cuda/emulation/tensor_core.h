@@ -1,4 +1,4 @@
-// The twin of mma.sync; cuda/intrinsics.h gives the layouts. For tests only.
+// The twins of mma.sync and ldmatrix; cuda/intrinsics.h gives the layouts. For tests only.
 #pragma once
 
 #include "kernel.h"
@@ -13,6 +13,13 @@ struct TileProduct {
   const uint32_t *a, *b;
 };
 
+struct MatrixLoad {
+  bool transposed;
+  const uint16_t* line;
+  uint32_t words[4];
+};
+
 void multiply_tiles(void* const* lanes);
+void deal_matrices(void* const* lanes);
 
 }  // namespace pyconv::emulated

@@ -36,18 +36,17 @@ struct Fp32Math {
     const int lane = threadIdx.x % kWarp;
     PYCONV_NO_UNROLL
     for (int quarter = 0; quarter < 4; ++quarter) {
-      uint32_t rows[Tile::kRowSlots][4], columns[Tile::kColumnSlots][4];
-      Tile::A::read(rows, left, Tile::warp_row(), lane / 4, quarter);
+      float rows[Tile::kRowSlots][4], columns[Tile::kColumnSlots][4];
+      Tile::A::read_quarter(rows, left, Tile::warp_row(), lane / 4, quarter);
       PYCONV_UNROLL
       for (int v = 0; v < 2; ++v) {
-        Tile::B::read(columns, right, Tile::warp_column(), column_group(lane, v), quarter);
+        Tile::B::read_quarter(columns, right, Tile::warp_column(), column_group(lane, v), quarter);
         PYCONV_UNROLL
         for (int k = 0; k < 4; ++k) {
           PYCONV_UNROLL
           for (int i = 0; i < Tile::kRowSlots; ++i) {
             PYCONV_UNROLL
-            for (int j = 0; j < Tile::kColumnSlots; ++j)
-              sums[i / 2][j][i % 2 * 2 + v] += bit_cast<float>(rows[i][k]) * bit_cast<float>(columns[j][k]);
+            for (int j = 0; j < Tile::kColumnSlots; ++j) sums[i / 2][j][i % 2 * 2 + v] += rows[i][k] * columns[j][k];
           }
         }
       }

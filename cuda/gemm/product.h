@@ -13,7 +13,7 @@ struct Factor {
 
   Outer outer;
   Depth depth;
-  Bounds bounds;
+  Bounds bounds;  // unless Outer is a Line
   uint32_t batch_stride;
   int run;  // 8, 4 or 1: so many elements along the contiguous axis are always neighbours, and aligned
   Map map;  // its type is known from the start, and its address on each run

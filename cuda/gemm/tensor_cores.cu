@@ -7,6 +7,7 @@ namespace pyconv::PYCONV_GPU {
 template <DType Type>
 struct TensorCoreMath {
   using Element = std::conditional_t<Type == DType::Float32, float, uint16_t>;
+  using Word = std::conditional_t<Type == DType::Float32, float, uint32_t>;
   static constexpr int kStages = 4, kStepsPerFold = 0;
 
   PYCONV_DEVICE static float value(float element) { return element; }
@@ -34,14 +35,12 @@ struct TensorCoreMath {
     }
   }
 
-  // Lane t of a group reads the words 4t to 4t + 3 of the depth, and passes them off as t and t + 4 of two
-  // instructions.
+  // A lane's four words of depth are its t and t + 4 of two instructions.
   template <class Tile>
   PYCONV_DEVICE static void multiply(typename Tile::Sums& sums, const Element* left, const Element* right) {
-    const int lane = threadIdx.x % kWarp;
-    uint32_t rows[Tile::kRowSlots][4], columns[Tile::kColumnSlots][4];
-    Tile::A::read(rows, left, Tile::warp_row(), lane / 4, lane % 4);
-    Tile::B::read(columns, right, Tile::warp_column(), lane / 4, lane % 4);
+    Word rows[Tile::kRowSlots][4], columns[Tile::kColumnSlots][4];
+    Tile::A::template read<true>(rows, left, Tile::warp_row());
+    Tile::B::template read<false>(columns, right, Tile::warp_column());
     PYCONV_UNROLL
     for (int k = 0; k < 4; k += 2) {
       uint32_t a[Tile::kRowSlots / 2][4], b[Tile::kColumnSlots][2];
@@ -56,8 +55,13 @@ struct TensorCoreMath {
     }
   }
 
-  PYCONV_DEVICE static uint32_t operand(uint32_t word) {
-    return Type == DType::Float32 ? round_to_tf32(bit_cast<float>(word)) : word;
+  PYCONV_DEVICE static uint32_t operand(uint32_t two_halves) { return two_halves; }
+
+  // Tensor cores drop a float's low 13 bits, so half of that is added first. cvt.rna.tf32 gives the same, but works in
+  // place, and the compiler then spends more instructions moving operands into position than multiplying them.
+  PYCONV_DEVICE static uint32_t operand(float value) {
+    const float power_of_two = bit_cast<float>(bit_cast<uint32_t>(value) & 0xff800000u);
+    return bit_cast<uint32_t>(power_of_two * 0x1p-11f + value);
   }
 };
 

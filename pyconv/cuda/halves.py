@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 
 from pyconv import dtypes
-from pyconv.cuda.merging import is_tuned
+from pyconv.cuda.steps import count_uses, is_tuned, laid_out_alike, moved
 from pyconv.engine.lowering import Array, Block, Step
 
 HALVES = dtypes.float16, dtypes.bfloat16
@@ -28,12 +28,12 @@ MAPS = {
 
 def read_halves(steps: Sequence[Step], outputs: Collection[Block]) -> list[Step]:
     """Where a step reads a float32 copy of a 16-bit array, let it read 16 bits."""
-    writes = Counter(array.block.root for step in steps for array in step.writes.values())
+    writes = _count_writes(steps)
     originals: dict[Block, Array] = {}
     result: list[Step] = []
     for step in steps:
         narrow = {
-            name: _moved(step.reads[name], originals[step.reads[name].block])
+            name: moved(step.reads[name], originals[step.reads[name].block])
             for name in _maps_of(step)
             if name in step.reads and step.reads[name].block in originals
         }
@@ -44,7 +44,7 @@ def read_halves(steps: Sequence[Step], outputs: Collection[Block]) -> list[Step]
             continue
         x, y = step.reads["x"], step.writes["y"]
         if x.dtype in HALVES and y.dtype is dtypes.float32 and y.fills_block() and writes[y.block] == 1:
-            if not _laid_out_alike(x, y) or writes[x.block] > 1:
+            if not laid_out_alike(x, y) or writes[x.block] > 1:
                 x = y._replace(block=Block(y.block.nbytes // 2), dtype=x.dtype)
                 result.append(step._replace(writes={"y": x}))
             originals[y.block] = x
@@ -53,33 +53,30 @@ def read_halves(steps: Sequence[Step], outputs: Collection[Block]) -> list[Step]
 
 def write_halves(steps: Sequence[Step], outputs: Collection[Block]) -> list[Step]:
     """Where a step's result is only copied to 16 bits, let it write those."""
-    uses = Counter(array.block.root for step in steps for array in (*step.reads.values(), *step.writes.values()))
-    uses.update(outputs)
+    uses, writes = count_uses(steps, outputs), _count_writes(steps)
     makers: dict[Block, tuple[int, str]] = {}
     result: list[Step] = []
     for step in steps:
         x, y = (step.reads["x"], step.writes["y"]) if step.kernel == "copy" else (None, None)
-        if x and y and x.block in makers and uses[x.block] == 2 and y.dtype in HALVES and _laid_out_alike(x, y):
+        only_copied = x and x.block in makers and uses[x.block] == 2
+        if x and y and only_copied and y.dtype in HALVES and writes[y.block] == 1 and laid_out_alike(x, y):
+            y.block.reuses.clear()  # a copy may overwrite what it reads, but a layer may not
             at, name = makers[x.block]
             maker = result[at]
-            result[at] = maker._replace(writes=maker.writes | {name: _moved(maker.writes[name], y)})
+            result[at] = maker._replace(writes=maker.writes | {name: moved(maker.writes[name], y)})
             continue
         makers |= {step.writes[name].block: (len(result), name) for name in _maps_of(step) if name in step.writes}
         result.append(step)
     return result
 
 
+def _count_writes(steps: Sequence[Step]) -> Counter[Block]:
+    return Counter(array.block.root for step in steps for array in step.writes.values())
+
+
 def _maps_of(step: Step) -> Sequence[str]:
     takes = step.kernel in MAPS and step.attributes.get("algorithm") != "im2col" and is_tuned(step)
     return MAPS[step.kernel] if takes else ()
-
-
-def _moved(array: Array, to: Array) -> Array:
-    return array._replace(block=to.block, dtype=to.dtype)
-
-
-def _laid_out_alike(x: Array, y: Array) -> bool:
-    return x.fills_block() and y.fills_block() and y.is_dense(x.order)
 
 
 def _is_product(step: Step) -> bool:

@@ -20,6 +20,7 @@ def install() -> None:
         halves.read_halves,
         halves.write_halves,
         merging.merge_statistics,
+        merging.merge_gates,
         merging.merge_updates,
     ]
 

@@ -2,32 +2,19 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Collection, Iterable, Sequence
 
 from pyconv import dtypes
-from pyconv.engine.lowering import Array, Block, Step
+from pyconv.cuda.steps import count_uses, is_tuned, laid_out_alike, moved
+from pyconv.engine.lowering import MAP_CODES, Array, Block, Step
 
+GATE_PROGRAM = [MAP_CODES[name] for name in ("load", "load", "gate")]
 MOST_UPDATES = 32  # that one launch takes
 LARGE_UPDATE = 1 << 18  # elements; from here on an update is better left early, beside the rest of the backward pass
-LARGEST_MAP = 1 << 30  # bytes; the tuned kernels count elements in 32 bits, those before a fused pool too
 
 
 def _blocks(arrays: Iterable[Array]) -> set[Block]:
     return {array.block.root for array in arrays}
-
-
-def is_tuned(step: Step) -> bool:
-    """Whether a tuned kernel is sure to take this layer's step. The portable ones know nothing of these passes."""
-    arrays = *step.reads.values(), *step.writes.values()
-    if any(array.dtype is dtypes.float64 or array.block.root.nbytes >= LARGEST_MAP for array in arrays):
-        return False
-    if step.kernel.startswith("pool"):
-        return math.prod(step.attributes["kernel"]) <= 256 and "indices" not in step.writes
-    if step.kernel.startswith("conv"):
-        step_sizes = [size for name in ("stride", "padding", "dilation") for size in step.attributes[name]]
-        return max(step_sizes) * max(size for array in arrays for size in array.shape) < 1 << 24
-    return all(array.size < LARGEST_MAP for array in arrays)
 
 
 def merge_statistics(steps: Sequence[Step], outputs: Collection[Block]) -> list[Step]:
@@ -59,6 +46,46 @@ def _can_measure(conv: Step, x: Array) -> bool:
     fused = {conv.attributes.get(name, "none") for name in ("activation", "pool")}
     plain = conv.reads.keys() <= {"x", "w", "bias"} and fused == {"none"}
     return plain and is_tuned(conv)
+
+
+def merge_gates(steps: Sequence[Step], outputs: Collection[Block]) -> list[Step]:
+    """Let a product's epilogue apply the gradient of the ReLU that came before the layer."""
+    uses = count_uses(steps, outputs)
+    merged: list[Step] = []
+    last_write: dict[Block, int] = {}
+    for step in steps:
+        grad, gate = _gate_operands(step)
+        at = last_write.get(grad.block) if grad and uses[grad.block] == 2 else None
+        fresh = last_write.keys().isdisjoint(_blocks(step.writes.values()))
+        if at is not None and gate and fresh and last_write.get(gate.block, -1) < at and _can_gate(merged[at]):
+            product, result = merged[at], step.writes["out0"]
+            ((name, array),) = product.writes.items()
+            result.block.reuses.clear()  # a map may overwrite its inputs, but a product may not
+            merged[at] = product._replace(
+                reads=product.reads | {"gate": moved(array, gate)}, writes={name: moved(array, result)}
+            )
+        else:
+            at = len(merged)
+            merged.append(step)
+        last_write.update(dict.fromkeys(_blocks(step.writes.values()), at))
+    return merged
+
+
+def _gate_operands(step: Step) -> tuple[Array, Array] | tuple[None, None]:
+    """The gradient and the ReLU's result, if the step is a map that only gates one by the other."""
+    code = step.attributes["code"] if step.kernel == "map" and step.attributes["compute"] == "float32" else ()
+    if list(code[::4]) != GATE_PROGRAM or list(step.attributes["results"]) != [2]:
+        return None, None
+    grad, gate = (step.reads[f"in{code[4 * register + 1]}"] for register in code[9:11])
+    result = step.writes["out0"]
+    alike = laid_out_alike(grad, gate) and laid_out_alike(grad, result) and grad.dtype is gate.dtype is result.dtype
+    return (grad, gate) if alike else (None, None)
+
+
+def _can_gate(step: Step) -> bool:
+    gradient = step.kernel == "conv_input_grad" and step.attributes["algorithm"] == "implicit_gemm"
+    plain = step.attributes.get("activation", "none") == "none" and "gate" not in step.reads
+    return (gradient or step.kernel == "matmul") and plain and is_tuned(step)
 
 
 def merge_updates(steps: Sequence[Step], outputs: Collection[Block]) -> list[Step]:

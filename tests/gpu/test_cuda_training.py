@@ -84,6 +84,7 @@ def test_a_steady_step_is_one_graph_launch(capsys):
     assert growth == {"launched": 4, "built": 0, "plans": 0, "allocations": 0}
     plan = capsys.readouterr().out.split("Plan on")[-1]
     assert (plan.count("conv_forward_stats"), plan.count("update_many"), plan.count(" update ")) == (2, 1, 0)
+    assert plan.count("gate[") == 2
 
 
 def wide_network(nn):
@@ -122,3 +123,17 @@ def test_a_float32_result_that_is_held_is_still_written():
     y = pyconv.conv2d(x, w)
     rounded = y.bfloat16()
     assert (rounded.max().item(), y.max().item()) == (8.0625, 8 * (1 + 2.0**-9) ** 2)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_a_merged_step_never_overwrites_its_own_factor(dtype):
+    """Its result may take the memory of a dead input only if an elementwise step writes it."""
+    rng = np.random.default_rng(0)
+    left, right = (rng.integers(-1, 2, (136, 136)).astype(np.float32) for _ in range(2))  # all sums are exact
+    x = pyconv.tensor(left).to("cuda", getattr(pyconv, dtype)).requires_grad_()
+    w = pyconv.tensor(right).to("cuda", x.dtype)
+    y = x.relu()
+    engine.flush()
+    (y @ w).backward(y.detach())
+    del y
+    np.testing.assert_array_equal(x.grad.float().cpu().numpy(), (left > 0) * (left.clip(0) @ right.T))
