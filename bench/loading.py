@@ -1,101 +1,80 @@
-"""Images a second from a DataLoader that crops, flips and normalises, beside torchvision's on the same cores.
+"""A pass of a DataLoader that crops, flips and normalises, with no workers and with one a core."""
 
-Each library runs in a process of its own, with no workers and with one a core; the better counts. The batches of a
-fixed crop are compared first. `photos` are JPEG files of about 500x375, cut from scikit-learn's two photographs.
-"""
-
-import argparse
-import importlib
 import itertools
-import json
-import os
-import subprocess
-import sys
 import tempfile
-import time
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from types import ModuleType
+from typing import Any
 
 import numpy as np
+import torch
 from PIL import Image
 
+import pyconv
+from bench.networks import vision_of
+from bench.program import published_set
+from bench.timing import Entry, Figures, Options, Rows, race
+
 BATCH = 64
-LIBRARIES = {"torch": "torchvision", "pyconv": "pyconv.vision"}
+TOLERANCE = 1e-2  # resized pixels may differ by one level of a byte
+FILES = 256
+MEAN, STD = (0.49, 0.48, 0.45), (0.25, 0.24, 0.26)
+Sizes = tuple[tuple[int, int], tuple[int, int]]  # the smallest and the largest height and width
 
 
-def write_photos(folder, count):
+def write_jpegs(folder: Path, sizes: Sizes) -> None:
+    """Pieces of scikit-learn's two photographs."""
     from sklearn.datasets import load_sample_images
 
     rng = np.random.default_rng(0)
-    for number, photo in zip(range(count), itertools.cycle(load_sample_images().images)):
-        height, width = rng.integers((330, 440), (420, 560))
+    for number, photo in zip(range(FILES), itertools.cycle(load_sample_images().images)):
+        height, width = rng.integers(*sizes, endpoint=True)
         top, left = rng.integers(np.subtract(photo.shape[:2], (height, width)))
         path = folder / f"class{number % 2}" / f"{number}.jpg"
         path.parent.mkdir(exist_ok=True)
         Image.fromarray(photo[top : top + height, left : left + width]).save(path, quality=90)
 
 
-def measure(library, case, path, seconds, sample):
-    data, vision = importlib.import_module(f"{library}.utils.data"), importlib.import_module(LIBRARIES[library])
-    T = vision.transforms
-    finish = [T.ToTensor(), T.Normalize((0.49, 0.48, 0.45), (0.25, 0.24, 0.26))]
-    if case == "cifar10":
-        vision.datasets.cifar.check_integrity = lambda *_: True  # any copy will do
-    dataset = (vision.datasets.CIFAR10 if case == "cifar10" else vision.datasets.ImageFolder)(path)
-
-    dataset.transform = T.Compose([T.Resize(40), T.CenterCrop(32), *finish])
-    np.save(sample, next(iter(data.DataLoader(dataset, BATCH)))[0].numpy())
-
-    crop = T.RandomResizedCrop(224) if case == "photos" else T.RandomCrop(32, padding=4)
-    dataset.transform = T.Compose([crop, T.RandomHorizontalFlip(), *finish])
-    rates = {}
-    for workers in (0, len(os.sched_getaffinity(0))):
-        sampler = data.RandomSampler(dataset, num_samples=10**8)
-        batches = iter(data.DataLoader(dataset, BATCH, sampler=sampler, num_workers=workers))
-        for _ in range(4):  # start the workers, and use up their lead
-            next(batches)
-        start, count = time.perf_counter(), 0
-        while (elapsed := time.perf_counter() - start) < seconds or count % 2:
-            next(batches)
-            count += 1
-        rates[workers] = round(count * BATCH / elapsed)
-        del batches
-    print(json.dumps(rates))
+def fixed_batch(lib: ModuleType, dataset: Any) -> list[np.ndarray]:
+    T = vision_of(lib).transforms
+    dataset.transform = T.Compose([T.Resize(40), T.CenterCrop(32), T.ToTensor(), T.Normalize(MEAN, STD)])
+    return [each.numpy() for each in next(iter(lib.utils.data.DataLoader(dataset, BATCH)))]
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--cifar10", metavar="DIR", help="the folder that holds cifar-10-batches-py")
-    parser.add_argument("--small-jpegs", metavar="DIR", help="an image folder of 32x32 files, such as CIFAR-10's")
-    parser.add_argument("--photos", type=int, default=256, help="how many to write; 0 leaves them out")
-    parser.add_argument("--seconds", type=float, default=2)
-    parser.add_argument("--measure", nargs=4, help=argparse.SUPPRESS)
-    args = parser.parse_args()
-    if args.measure:
-        return measure(*args.measure[:3], args.seconds, args.measure[3])
-
-    with tempfile.TemporaryDirectory() as scratch:
-        cases = {"cifar10": args.cifar10, "small-jpegs": args.small_jpegs, "photos": args.photos and scratch}
-        if args.photos:
-            write_photos(Path(scratch), args.photos)
-        print("case         torchvision (by workers)     pyconv (by workers)          ratio of the best")
-        for case, path in filter(lambda entry: entry[1], cases.items()):
-            rates, samples = [], [os.path.join(scratch, f"{library}.npy") for library in LIBRARIES]
-            for library, sample in zip(LIBRARIES, samples):
-                command = [
-                    sys.executable,
-                    __file__,
-                    f"--seconds={args.seconds}",
-                    "--measure",
-                    library,
-                    case,
-                    path,
-                    sample,
-                ]
-                rates.append(json.loads(subprocess.check_output(command)))
-            np.testing.assert_allclose(*map(np.load, samples), atol=1.01 / 255 / 0.24)  # one level of a byte
-            theirs, ours = rates
-            print(f"{case:13}{theirs!s:29}{ours!s:29}{max(ours.values()) / max(theirs.values()):.1f}x", flush=True)
+def one_pass(lib: ModuleType, dataset: Any, images: int, side: int, workers: int) -> Entry:
+    """A whole pass is timed, since a loader that works ahead would look too fast on part of one."""
+    data, T = lib.utils.data, vision_of(lib).transforms
+    results = fixed_batch(lib, dataset)
+    crop = T.RandomCrop(32, padding=4) if side == 32 else T.RandomResizedCrop(side)
+    dataset.transform = T.Compose([crop, T.RandomHorizontalFlip(), T.ToTensor(), T.Normalize(MEAN, STD)])
+    sampler = data.RandomSampler(dataset, num_samples=images)
+    loader = data.DataLoader(dataset, BATCH, sampler=sampler, num_workers=workers, persistent_workers=workers > 0)
+    return Entry(lambda: sum(len(labels) for _, labels in loader), results)
 
 
-if __name__ == "__main__":
-    main()
+def compare(make: Callable[[ModuleType], Any], images: int, side: int, options: Options) -> Figures:
+    ours, theirs, cores = make(pyconv), make(torch), pyconv.get_num_threads()
+    entries = {
+        "pyconv": one_pass(pyconv, ours, images, side, 0),
+        "pyconv workers": one_pass(pyconv, ours, images, side, cores),
+        "default": one_pass(torch, theirs, images, side, 0),
+        "workers": one_pass(torch, theirs, images, side, cores),
+    }
+    return race(entries, TOLERANCE, 0.5 * options.effort)
+
+
+def from_files(sizes: Sizes, images: int, side: int, options: Options) -> Figures:
+    with tempfile.TemporaryDirectory() as folder:
+        write_jpegs(Path(folder), sizes)
+        return compare(lambda lib: vision_of(lib).datasets.ImageFolder(folder), images, side, options)
+
+
+def rows(options: Options) -> Rows:
+    cifar10 = partial(published_set, name="CIFAR10", folder=options.data)
+    in_memory: Rows = {"6,400 CIFAR-10 images in memory": partial(compare, cifar10, 6400, 32, options)}
+    return (in_memory if options.data else {}) | {
+        "2,560 JPEG files of 32×32": partial(from_files, ((32, 32), (32, 32)), 2560, 32, options),
+        "512 JPEG files of 500×375, to 224×224": partial(from_files, ((330, 440), (420, 560)), 512, 224, options),
+    }

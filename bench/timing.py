@@ -34,6 +34,7 @@ class Figures:
     values: dict[str, float]
     spread: dict[str, float] = field(default_factory=dict)  # the rounds' range, as a share of their median
     error: float | None = None  # what the check found
+    extras: dict[str, dict[str, float]] = field(default_factory=dict)  # further figures, by name and contender
 
 
 Rows = dict[str, Callable[[], Figures]]
@@ -72,8 +73,6 @@ def _seconds_each(entry: Entry, calls: int) -> float:
 def race(entries: dict[str, Entry], tolerance: float, seconds: float) -> Figures:
     """Check the results, then give each entry about `seconds`, in rounds that take turns. The median round counts."""
     error = check({name: entry.results for name, entry in entries.items()}, tolerance)
-    if not seconds:
-        return Figures({}, error=error)
     share = seconds / ROUNDS
     rounds: dict[str, list[float]] = {name: [] for name in entries}
     for turn in range(ROUNDS):

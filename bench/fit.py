@@ -1,0 +1,65 @@
+"""An epoch of Keras's `fit`, beside real Keras on the back end that KERAS_BACKEND names (PyTorch if it is not set)."""
+
+import os
+from functools import partial
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+import pyconv
+from bench.networks import REFERENCE
+from bench.timing import Entry, Figures, Options, Rows, race
+
+TOLERANCE = 1e-2  # of the mean loss over some dozens of steps
+
+
+def fashion(keras: ModuleType) -> Any:
+    layers = keras.layers
+    return keras.Sequential([
+        keras.Input((28, 28, 1)),
+        layers.Conv2D(64, 3, activation="relu"), layers.MaxPooling2D(),
+        layers.Conv2D(64, 3, activation="relu"), layers.MaxPooling2D(),
+        layers.Flatten(), layers.Dense(128, activation="relu"), layers.Dense(10, activation="softmax"),
+    ])  # fmt: skip
+
+
+def own_loop(x: np.ndarray, y: np.ndarray, batch: int, device: str) -> Entry:
+    """The same network in a loop written with `pyconv.nn`, which shows what `fit` adds."""
+    work = REFERENCE["fashion"]
+    model, criterion = work.build(pyconv.nn).to(device), pyconv.nn.CrossEntropyLoss()
+    optimizer, data = work.optimizer_for(pyconv, model), pyconv.utils.data
+    loader = data.DataLoader(data.TensorDataset(pyconv.tensor(x).permute(0, 3, 1, 2), pyconv.tensor(y)), batch)
+
+    def epoch() -> float:
+        total = 0.0
+        for images, labels in loader:
+            optimizer.zero_grad()
+            loss = criterion(model(images.to(device)), labels.to(device))
+            loss.backward()
+            optimizer.step()
+            total += loss.item()
+        return total
+
+    return Entry(epoch)
+
+
+def measure(batch: int, steps: int, options: Options) -> Figures:
+    os.environ.setdefault("KERAS_BACKEND", "torch")
+    import keras
+
+    rng = np.random.default_rng(0)
+    x, y = rng.random((batch * steps, 28, 28, 1), np.float32), rng.integers(10, size=batch * steps)
+    models = {"pyconv": fashion(pyconv.keras), "default": fashion(keras)}
+    models["pyconv"].set_weights(models["default"].get_weights())
+    entries = {}
+    for name, model in models.items():
+        model.compile("adam", "sparse_categorical_crossentropy", metrics=["accuracy"])
+        fit = partial(model.fit, x, y, batch_size=batch, verbose=0)
+        entries[name] = Entry(fit, fit(shuffle=False).history["loss"])
+    return race(entries | {"own loop": own_loop(x, y, batch, options.device)}, TOLERANCE, options.effort)
+
+
+def rows(options: Options) -> Rows:
+    sizes = ((32, 100), (320, 10))
+    return {f"fashion, {steps} batches of {batch}": partial(measure, batch, steps, options) for batch, steps in sizes}
