@@ -99,6 +99,7 @@ LAYERS = {
     "thin 3x3 128 x 32² 3>64": conv(128, 32, 3, 64, 3),
     "thin 5x5 128 x 28² 1>6": conv(128, 28, 1, 6, 5),
     "thin 5x5 128 x 14² 6>16": conv(128, 14, 6, 16, 5),
+    "thin 3x3 64 x 14² 10>20": conv(64, 14, 10, 20, 3),
     "thin pooled 2x2 128 x 28² 1>64": conv(128, 28, 1, 64, 2, pool=True),
     "thin pooled 3x3 32 x 26² 1>64": conv(32, 26, 1, 64, 3, pool=True),
     "thin pooled 5x5 50 x 28² 1>32": conv(50, 28, 1, 32, 5, pool=True),

@@ -140,7 +140,10 @@ void spread_rows(const Pool pool, Range rows) {
       for_vectors(0, C, [&](int64_t c, int lanes) PYCONV_LOOP_BODY {
         const Vec dy = load(pool.pooled + at + c, lanes);
         const IVec column = kMax ? pool.load_winners(at + c, lanes) - first_tap : IVec{};
-        for (int s = 0; s < S; ++s) store(dx + s * C + c, kMax ? (column == s ? dy : Vec{}) : dy * share, lanes);
+        for (int s = 0; s < S; ++s) {
+          prefetch_to_write(dx + s * C + c, kAhead);
+          store(dx + s * C + c, kMax ? (column == s ? dy : Vec{}) : dy * share, lanes);
+        }
       });
   }
 }

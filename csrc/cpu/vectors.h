@@ -24,6 +24,16 @@ PYCONV_INLINE void prefetch(const float* from, int64_t ahead) {
   __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(from) + ahead * sizeof(float)), 0, 2);
 }
 
+// For memory about to be written, whose lines another core may still own from an earlier tensor.
+PYCONV_INLINE void prefetch_to_write(float* to, int64_t ahead) {
+  const uintptr_t address = reinterpret_cast<uintptr_t>(to) + ahead * sizeof(float);
+#if defined(__AVX2__)
+  asm("prefetchw (%0)" : : "r"(address));  // the oldest processors with AVX2 take it for a no-op
+#else
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 1);
+#endif
+}
+
 // How many of `threads` are worth waking to stream this many floats.
 inline int streaming_threads(int64_t floats, int threads) { return int(std::clamp<int64_t>(floats >> 13, 1, threads)); }
 

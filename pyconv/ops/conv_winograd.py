@@ -77,7 +77,7 @@ def _direct_time(call: ConvPass) -> float:
             return (products * SPARSE_SHARE[call.name] + packing) * filters * _round_up(channels, LANES)
     if call.name == "weight_grad":  # it multiplies the padding too
         products = batch * math.prod(geometry.output) * math.prod(geometry.kernel)
-    widened = 4 * outputs <= LANES and call.attributes["pool"] == "none"  # several pixels share a vector
+    widened = 2 * outputs <= LANES and call.attributes["pool"] == "none"  # several pixels share a vector
     share = 0.7 if widened else 1.25 if outputs <= LANES else 1.1
     return (products * share + packing) * inputs * _round_up(outputs, LANES)
 

@@ -95,6 +95,8 @@ LARGE = [
     Layer(9, (27, 29), 1, 70, (2, 2), padding=(0, 1, 0, 1), activation="relu", pool="max", residual=False),
     Layer(2, (38, 35), 3, 19, (5, 5), pool="max", residual=False),
     Layer(3, (7, 6), 2, 5, pool="max", activation="relu", extras=False),
+    Layer(63, (9, 7), 6, 7, (5, 4), padding=(2, 0, 1, 3), activation="tanh", extras=False),
+    Layer(30, (9, 11), 3, 10, pool="avg", residual=False, threads=1),
     Layer(2, (3, 1100), 2, 7, pool="avg", activation="tanh"),
     Layer(2, (23, 25), 88, 88, groups=88, activation="relu6"),
     Layer(2, (9, 9), 330, 330, stride=(2, 2), groups=330),
@@ -179,9 +181,7 @@ def check(target, layer):
         got["chosen"] = np.take_along_axis(exact["windows"], got.pop("winners")[..., None], -1)[..., 0]
     for name, value in got.items():
         expected = exact.get(name, exact["y"])
-        assert np.linalg.norm(value - expected) <= tolerance(layer) * np.linalg.norm(expected), (
-            f"{name} of {layer}"
-        )
+        assert np.linalg.norm(value - expected) <= tolerance(layer) * np.linalg.norm(expected), f"{name} of {layer}"
 
 
 def test_random_geometries(target):

@@ -104,7 +104,7 @@ bool check_conv(const std::string& target) {
   int64_t N, C, K, input[2], taps[2];
   std::vector<int64_t> stride(2), padding(2), dilation(2), output(2);
   do {
-    N = between(1, pick({2, 20})), C = channels(), K = channels();
+    N = between(1, pick({2, 20, 100})), C = channels(), K = channels();
     for (int i = 0; i < 2; ++i) {
       input[i] = between(1, pick({6, 30, 30, 300})), taps[i] = plain ? side : between(1, 5), padding[i] = between(0, 3);
       stride[i] = plain ? 1 : between(1, 3), dilation[i] = plain ? 1 : pick({1, 1, 2, 3});

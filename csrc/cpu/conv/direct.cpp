@@ -8,6 +8,7 @@
 
 #include <vector>
 
+#include "cpu/conv/batched.h"
 #include "cpu/conv/panels.h"
 #include "cpu/conv/sparse.h"
 #include "cpu/conv/tap_classes.h"
@@ -340,6 +341,8 @@ Launch prepare_conv_forward(Call& call) {
   const Activation activation = parse_activation(call);
   if (mode == Mode::Strips) {
     call.require(shape.groups == 1 && shape.K % kStrip == 0, "the filter does not divide into strips");
+  } else if (Launch batched = prepare_batched_forward(call, op, activation)) {
+    return batched;
   } else if (Launch thin = prepare_thin_forward(call, op, activation)) {
     return thin;
   }
@@ -367,6 +370,7 @@ Launch prepare_conv_input_grad(Call& call) {
   const ConvCall op(call, ConvPass::InputGrad);
   ConvShape shape = op.shape;
   if (op.dtype != DType::Float32 || shape.R * shape.S * shape.group_outputs() > kMaxDepth) return {};
+  if (Launch batched = prepare_batched_input_grad(call, op)) return batched;
   if (Launch sparse = prepare_sparse_input_grad(call, op)) return sparse;
   const bool pooled = shape.pool != FusedPool::None;
   if (pooled) shape.P -= shape.P % 2, shape.Q -= shape.Q % 2;

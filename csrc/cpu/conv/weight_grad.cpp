@@ -6,6 +6,7 @@
 // is the rate of multiply-adds.
 #include <vector>
 
+#include "cpu/conv/batched.h"
 #include "cpu/conv/chunks.h"
 #include "cpu/conv/depthwise_grad.h"
 #include "cpu/conv/panels.h"
@@ -206,6 +207,7 @@ Launch prepare_conv_weight_grad(Call& call) {
   if (op.dtype != DType::Float32) return {};
   if (Launch thin = prepare_thin_weight_grad(call, op)) return thin;
   if (Launch depthwise = prepare_depthwise_weight_grad(call, op)) return depthwise;
+  if (Launch batched = prepare_batched_weight_grad(call, op)) return batched;
   if (Launch sparse = prepare_sparse_weight_grad(call, op)) return sparse;
 
   ConvShape shape = op.shape;
