@@ -6,6 +6,7 @@
 
 #include "backend.h"
 #include "machine.h"
+#include "mpi_sums.h"
 #include "pool.h"
 
 namespace pyconv {
@@ -59,8 +60,10 @@ class CpuBackend final : public Backend {
       team.flush_denormals(step.flush_denormals);
       const auto start = seconds ? Clock::now() : Clock::time_point();
       step.launch(frame);
+      advance_sums();
       if (seconds) seconds[frame.step] = std::chrono::duration<double>(Clock::now() - start).count();
     }
+    finish_sums();
     return fault;
   }
 };

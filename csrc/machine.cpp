@@ -65,6 +65,8 @@ double quota_of_group(const std::string& folder) {
   return quota > 0 && period > 0 ? quota / period : INFINITY;
 }
 
+}  // namespace
+
 int default_threads() {
   if (const std::string text = environment("PYCONV_NUM_THREADS"); !text.empty()) {
     char* end;
@@ -78,8 +80,6 @@ int default_threads() {
   const long threads = std::strtol(environment("OMP_NUM_THREADS").c_str(), nullptr, 10);
   return int(std::clamp<double>(threads > 0 ? threads : std::min<double>(usable_cores(), cpu_quota()), 1, kMaxThreads));
 }
-
-}  // namespace
 
 std::vector<std::string> instruction_sets() {
   std::vector<std::string> names;

@@ -10,6 +10,7 @@ std::vector<std::string> instruction_sets();  // built in and supported, best fi
 std::string instruction_set();
 void set_instruction_set(const std::string& name);
 
+int default_threads();
 int num_threads();
 void set_num_threads(int threads);
 

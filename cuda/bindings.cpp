@@ -4,6 +4,7 @@
 #include <cstdlib>
 #include <stdexcept>
 
+#include "buffer.h"
 #include "cuda/gpu.h"
 #include "device.h"
 
@@ -50,7 +51,23 @@ int device_count() {
 py::dict properties(int index) {
   const GpuProperties gpu = gpus().properties(index);
   return py::dict("name"_a = gpu.name, "major"_a = gpu.major, "minor"_a = gpu.minor,
-                  "multi_processor_count"_a = gpu.multiprocessors, "total_memory"_a = gpu.total_memory);
+                  "multi_processor_count"_a = gpu.multiprocessors, "total_memory"_a = gpu.total_memory,
+                  "uuid"_a = py::bytes(gpu.uuid).attr("hex")());
+}
+
+void bind_collectives(py::module_& module) {
+  module.def("load_nccl", [](const std::string& path) { gpus().collectives().load(path); });
+  module.def("new_nccl_id", [] { return py::bytes(gpus().collectives().new_id()); });
+  module.def("join_nccl", [](int device, const std::string& id, int ranks, int rank) {
+    py::gil_scoped_release unlocked;
+    gpus().collectives().join(device, id, ranks, rank);
+  });
+  module.def("capture_sum", [](py::handle memory, const std::string& type) {
+    const Buffer& buffer = as_buffer(memory);
+    const DType dtype = parse_dtype(type);
+    py::gil_scoped_release unlocked;
+    return gpus().collectives().capture_sum(buffer.device->index, buffer.memory, buffer.nbytes / itemsize(dtype), dtype);
+  });
 }
 
 }  // namespace
@@ -68,6 +85,7 @@ void bind_gpu(py::module_& module) {
     const GraphCounts& counts = backend(index).graph_counts;
     return py::dict("built"_a = counts.built, "launched"_a = counts.launched, "nodes_updated"_a = counts.nodes_updated);
   });
+  bind_collectives(module);
   py::class_<GpuEvent>(module, "Event")
       .def(py::init([](int index) { return backend(index).make_event(); }))
       .def("record", &GpuEvent::record)

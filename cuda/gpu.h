@@ -11,6 +11,7 @@ struct GpuProperties {
   std::string name;
   int major, minor, multiprocessors;
   size_t total_memory;
+  std::string uuid;  // 16 bytes
 };
 
 struct GraphCounts {
@@ -37,6 +38,16 @@ class GpuBackend : public Backend {
   GraphCounts graph_counts;
 };
 
+// Sums between the GPUs of a job. All ranks call `join` and `capture_sum` together.
+class Collectives {
+ public:
+  virtual void load(const std::string& path) = 0;
+  virtual std::string new_id() = 0;  // one rank makes it, for all to join with
+  virtual void join(int device, const std::string& id, int ranks, int rank) = 0;
+  // Overwrites the memory, and returns the number by which an `all_reduce` step sums it in place.
+  virtual int capture_sum(int device, void* memory, size_t count, DType dtype) = 0;
+};
+
 class Gpus {
  public:
   // Throws a reason when there is none.
@@ -44,6 +55,7 @@ class Gpus {
   virtual GpuProperties properties(int index) = 0;
   virtual std::unique_ptr<GpuBackend> open(int index) = 0;
   virtual void load_cublas(const std::string& path) = 0;
+  virtual Collectives& collectives() = 0;
 };
 
 namespace cuda {

@@ -1,10 +1,9 @@
 #include "cuda/backend/cublas.h"
 
-#include <dlfcn.h>
-
 #include <stdexcept>
 
 #include "allocator.h"
+#include "cuda/backend/library.h"
 #include "cuda/backend/runtime.h"
 
 namespace pyconv::PYCONV_GPU {
@@ -24,18 +23,13 @@ void check_cublas(int status) {
 
 #ifndef PYCONV_EMULATED
 Cublas open_library(const std::string& path) {
-  void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
-  if (!library) throw std::runtime_error(std::string("cuBLAS could not be loaded: ") + dlerror());
-  const auto find = [&](auto& function, const char* name) {
-    function = reinterpret_cast<std::remove_reference_t<decltype(function)>>(dlsym(library, name));
-    if (!function) throw std::runtime_error(path + " has no " + name + "; install a newer cuBLAS");
-  };
+  const Library library("cuBLAS", path);
   Cublas found;
-  find(found.create, "cublasCreate_v2");
-  find(found.set_stream, "cublasSetStream_v2");
-  find(found.set_workspace, "cublasSetWorkspace_v2");
-  find(found.gemm, "cublasGemmStridedBatchedEx");
-  find(found.status_string, "cublasGetStatusString");
+  library.find(found.create, "cublasCreate_v2");
+  library.find(found.set_stream, "cublasSetStream_v2");
+  library.find(found.set_workspace, "cublasSetWorkspace_v2");
+  library.find(found.gemm, "cublasGemmStridedBatchedEx");
+  library.find(found.status_string, "cublasGetStatusString");
   return found;
 }
 #else

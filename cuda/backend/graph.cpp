@@ -24,13 +24,17 @@ struct KernelNode : cudaKernelNodeParams {
 cudaGraphNode_t add_node(cudaGraph_t graph, const std::vector<cudaGraphNode_t>& after, const Work& work, Queue& queue) {
   cudaGraphNode_t node;
   const KernelNode kernel(work);
+  const auto add_child = [&](cudaGraph_t child) {
+    return cudaGraphAddChildGraphNode(&node, graph, after.data(), after.size(), child);
+  };
   check(work.function ? cudaGraphAddKernelNode(&node, graph, after.data(), after.size(), &kernel)
-                      : cudaGraphAddChildGraphNode(&node, graph, after.data(), after.size(), queue.capture(work).get()),
+                      : add_child(work.captured ? work.captured : queue.capture(work).get()),
         "building a graph");
   return node;
 }
 
 cudaError_t update_node(cudaGraphExec_t executable, cudaGraphNode_t node, const Work& work, Queue& queue) {
+  if (work.captured) return cudaSuccess;
   const KernelNode kernel(work);
   return work.function ? cudaGraphExecKernelNodeSetParams(executable, node, &kernel)
                        : cudaGraphExecChildGraphNodeSetParams(executable, node, queue.capture(work).get());

@@ -47,17 +47,17 @@ void Queue::prepare(const Work& work) {
   shared_limits_[work.function] = work.shared_bytes;
 }
 
-OwnedGraph Queue::capture(const Work& library_work) {
+OwnedGraph capture_on(cudaStream_t stream, const std::function<void(cudaStream_t)>& library_call) {
   // Relaxed, or another thread's cudaMalloc would break the capture.
-  check(cudaStreamBeginCapture(capture_stream_, cudaStreamCaptureModeRelaxed), "capturing a library call");
+  check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeRelaxed), "capturing a library call");
   cudaGraph_t graph = nullptr;
   try {
-    library_work.library_call(capture_stream_);
+    library_call(stream);
   } catch (...) {
-    if (cudaStreamEndCapture(capture_stream_, &graph) == cudaSuccess) cudaGraphDestroy(graph);
+    if (cudaStreamEndCapture(stream, &graph) == cudaSuccess) cudaGraphDestroy(graph);
     throw;
   }
-  check(cudaStreamEndCapture(capture_stream_, &graph), "capturing a library call");
+  check(cudaStreamEndCapture(stream, &graph), "capturing a library call");
   return OwnedGraph(graph);
 }
 

@@ -32,13 +32,15 @@ class Mailbox {
   uint64_t serial_ = 0;
 };
 
+OwnedGraph capture_on(cudaStream_t stream, const std::function<void(cudaStream_t)>& library_call);
+
 class Queue {
  public:
   explicit Queue(GraphCounts& counts);
 
   // Loads the kernel, which may need memory, so that a launch will not fail halfway through a plan.
   void prepare(const Work& work);
-  OwnedGraph capture(const Work& library_work);
+  OwnedGraph capture(const Work& library_work) { return capture_on(capture_stream_, library_work.library_call); }
 
   cudaStream_t stream;
   Mailbox mailbox;

@@ -8,6 +8,7 @@
 #include "allocator.h"
 #include "cuda/backend/cublas.h"
 #include "cuda/backend/gpu_backend.h"
+#include "cuda/backend/nccl.h"
 
 namespace pyconv::PYCONV_GPU {
 namespace {
@@ -46,7 +47,8 @@ Survey take_survey() {
   for (int index = 0; index < count; ++index) {
     cudaDeviceProp gpu;
     check(cudaGetDeviceProperties(&gpu, index), "reading a GPU's properties");
-    survey.devices.push_back({gpu.name, gpu.major, gpu.minor, gpu.multiProcessorCount, gpu.totalGlobalMem});
+    const std::string uuid(gpu.uuid.bytes, sizeof gpu.uuid.bytes);
+    survey.devices.push_back({gpu.name, gpu.major, gpu.minor, gpu.multiProcessorCount, gpu.totalGlobalMem, uuid});
   }
   return survey;
 }
@@ -69,6 +71,7 @@ class Runtime final : public Gpus {
   }
 
   void load_cublas(const std::string& path) override { PYCONV_GPU::load_cublas(path); }
+  Collectives& collectives() override { return nccl_collectives(); }
 
  private:
   static const std::vector<GpuProperties>& devices() {

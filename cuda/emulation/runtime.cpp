@@ -183,7 +183,7 @@ cudaError_t cudaSetDevice(int device) {
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
   if (device < 0 || device >= kDevices) return cudaErrorInvalidDevice;
   const auto& model = kModels[device];
-  *properties = {{}, kMemoryBytes, model.major, model.minor, model.multiprocessors};
+  *properties = {{}, kMemoryBytes, model.major, model.minor, model.multiprocessors, {{static_cast<char>(device)}}};
   std::snprintf(properties->name, sizeof properties->name, "%s", model.name);
   return cudaSuccess;
 }

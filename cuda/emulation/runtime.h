@@ -36,6 +36,9 @@ struct cudaDeviceProp {
   char name[256];
   size_t totalGlobalMem;
   int major, minor, multiProcessorCount;
+  struct {
+    char bytes[16];
+  } uuid;
 };
 
 struct cudaKernelNodeParams {

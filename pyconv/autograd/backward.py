@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
+from weakref import WeakValueDictionary
 
 import _pyconv
 
@@ -19,6 +20,12 @@ if TYPE_CHECKING:
     from pyconv._tensor import Tensor
 
 
+class Observer(Protocol):
+    def after_backward(self, reached: Sequence[Tensor], retained: bool) -> None:
+        """Sees the tensors whose `grad` a backward pass has added to, and whether it kept its graph."""
+
+
+observers: WeakValueDictionary[int, Observer] = WeakValueDictionary()  # by id; called in the order of their arrival
 _add = functools.partial(elementwise, "add")
 
 
@@ -33,9 +40,14 @@ def backward(
     wanted = None if inputs is None else _listed(inputs)
     tracking, modes.grad = modes.grad, False
     try:
-        for x, grad in _walk(_listed(tensors), grad_tensors, wanted, retain_graph, create_graph):
+        found = _walk(_listed(tensors), grad_tensors, wanted, retain_graph, create_graph)
+        for x, grad in found:
             if grad is not None:
                 accumulate(x, grad)
+        if observers:
+            reached = [x for x, grad in found if grad is not None]
+            for observer in list(observers.values()):
+                observer.after_backward(reached, bool(retain_graph))
     finally:
         modes.grad = tracking
     recorder.end_step()

@@ -16,6 +16,7 @@ _ROOTS = {"torchvision": "pyconv.vision", "torch": "pyconv"}
 # Scripts also import from the files in which PyTorch happens to define things.
 _DEFINED_IN = {
     "pyconv.nn.modules": "pyconv.nn",
+    "pyconv.nn.parallel.distributed": "pyconv.nn.parallel",
     "pyconv.nn.modules.container": "pyconv.nn.containers",
     "pyconv.vision.transforms.transforms": "pyconv.vision.transforms",
     **{f"pyconv.nn.modules.{name}": "pyconv.nn.normalization" for name in ("batchnorm", "instancenorm")},

@@ -19,13 +19,14 @@ lowering.install()
 
 
 class DeviceProperties(NamedTuple):
-    """A GPU's name, compute capability and size."""
+    """A GPU's name, compute capability, size and identity."""
 
     name: str
     major: int
     minor: int
     multi_processor_count: int
     total_memory: int
+    uuid: str
 
 
 def device_count() -> int:
@@ -68,6 +69,10 @@ def set_device(device: DeviceLike) -> None:
         _thread.index = index_of(device)
 
 
+def is_device_chosen() -> bool:
+    return hasattr(_thread, "index")
+
+
 class device:
     """`set_device` for the length of a `with` block."""
 
@@ -75,11 +80,12 @@ class device:
         self._wanted = -1 if device is None else device
 
     def __enter__(self) -> None:
-        self._before = index_of(None)
+        self._before = vars(_thread).copy()
         set_device(self._wanted)
 
     def __exit__(self, *_: object) -> None:
-        _thread.index = self._before
+        vars(_thread).clear()
+        vars(_thread).update(self._before)
 
 
 def get_device_properties(device: DeviceLike | None = None) -> DeviceProperties:

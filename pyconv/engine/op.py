@@ -80,6 +80,7 @@ class Op(tuple[Any, ...]):
     __slots__ = ()
     _fields: ClassVar[tuple[str, ...]] = ()
     _defaults: ClassVar[dict[str, Any]] = {}
+    repeatable: ClassVar[bool] = True  # false if other processes take part: after a failure it must not run again
 
     def __init_subclass__(cls) -> None:
         for name, annotation in inspect.get_annotations(cls).items():

@@ -26,6 +26,7 @@ def recover(trace: Trace, values: Sequence[Value | None], error: Exception) -> N
     for value in pending:
         value.error = str(error)
     failed: set[int] = set() if isinstance(error, _pyconv.Fault) else _suspects(path, set())
+    failed |= {position for position, entry in enumerate(path) if entry.op and not entry.op.repeatable}
     while True:
         graph, slots = build_graph(path, {slot for slot in trace.input_slots if values[slot]})
         lost = {var for position in failed for var in slots if var.node and var.node.position == position}
