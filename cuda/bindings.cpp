@@ -66,7 +66,8 @@ void bind_collectives(py::module_& module) {
     const Buffer& buffer = as_buffer(memory);
     const DType dtype = parse_dtype(type);
     py::gil_scoped_release unlocked;
-    return gpus().collectives().capture_sum(buffer.device->index, buffer.memory, buffer.nbytes / itemsize(dtype), dtype);
+    return gpus().collectives().capture_sum(buffer.device->index, buffer.memory, buffer.nbytes / itemsize(dtype),
+                                            dtype);
   });
 }
 

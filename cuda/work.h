@@ -19,7 +19,7 @@ struct Work {
   std::shared_ptr<void> arguments;
   std::function<void(cudaStream_t)> library_call;
   cudaGraph_t captured = nullptr;  // that call as a graph, if it has one that never changes
-  const Fault* guard = nullptr;  // set by the back end: do nothing if this was raised
+  const Fault* guard = nullptr;    // set by the back end: do nothing if this was raised
 
   // A step's first work may start before the step's other inputs are ready, if it says how little it touches.
   enum Role {

@@ -142,6 +142,7 @@ class Job:
             time.sleep(LAST_WORDS_SECONDS)
         finally:
             self.mpi.COMM_WORLD.Abort(1)
+            os._exit(1)  # MPICH may return from that, while the launcher gets ready to kill us
 
 
 def _digest(content: bytes) -> int:

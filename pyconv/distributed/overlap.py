@@ -91,7 +91,7 @@ def _made_at(var: Var) -> int:
     return max((each.node.position for each in sources if each.node), default=0)
 
 
-def wait_late(steps: Sequence[Step]) -> list[Step]:
+def wait_late(steps: Sequence[Step], results: Sequence[Block]) -> list[Step]:
     """Move each wait down to the first step that needs its bucket."""
     moved: list[Step] = []
     waits: dict[Block, Step] = {}

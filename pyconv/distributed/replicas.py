@@ -109,4 +109,6 @@ def _metas(tensors: Sequence[Tensor]) -> Metas:
 def _describe(metas: Metas) -> str:
     listing = " ".join(f"{meta} {meta.device.type}" for meta in metas)
     elements = sum(math.prod(meta.shape) for meta in metas)
-    return f"{len(metas)} tensors of {elements:,} elements (shapes, types and devices {zlib.crc32(listing.encode()):08x})"
+    return (
+        f"{len(metas)} tensors of {elements:,} elements (shapes, types and devices {zlib.crc32(listing.encode()):08x})"
+    )
