@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from kernels.test_conv import ACTIVATIONS, Layer, check, reference, run_passes
 
+import pyconv
 from pyconv.ops.conv_winograd import AVOIDED, TILES
 
 ALGORITHMS = [(taps, stride, tile) for (taps, stride), tiles in TILES.items() for tile in tiles]
@@ -146,3 +147,19 @@ def test_results_repeat(target):
 def test_other_layers_are_refused(target, change, message):
     with pytest.raises(ValueError, match=message):
         check(target, replace(Layer(1, (6, 6), 2, 2, tile=(4, 4)), **change))
+
+
+@pytest.mark.parametrize(
+    "channels, options, algorithm, kernel",
+    [
+        (64, {}, "auto", "winograd_forward"),
+        (64, {}, "direct", "conv_forward"),
+        (64, {"dilation": 2}, "winograd", "conv_forward"),
+        (1, {}, "auto", "conv_forward"),
+        (1, {}, "winograd", "winograd_forward"),
+    ],
+)
+def test_the_planner_chooses(capsys, channels, options, algorithm, kernel):
+    with pyconv.engine.configured(conv_algorithm=algorithm):
+        pyconv.explain(lambda: pyconv.nn.Conv2d(channels, 64, 3, **options)(pyconv.ones(2, channels, 18, 18)))
+    assert f" {kernel} " in capsys.readouterr().out
