@@ -8,6 +8,7 @@
 
 #include "cpu/epilogue.h"
 #include "cpu/matmul_dot.h"
+#include "cpu/matmul_double.h"
 #include "cpu/matmul_shallow.h"
 #include "cpu/pack.h"
 #include "cpu/tasks.h"
@@ -239,10 +240,48 @@ Launch prepare_dots(const MatmulCall& op, const Product& p, const Activation& ac
   };
 }
 
+Launch prepare_matmul(Call& call);
+
+// A small result from a great depth: pieces of the depth are multiplied as a batch, and then added up in order.
+Launch prepare_pieces(Call& call, const MatmulCall& op, const Activation& activation) {
+  const int64_t pieces = round_up(ceil_div(op.K, kMaxDepth / 8), call.threads), length = op.K / pieces;
+  const int64_t floats = op.M * op.N, rest = op.K - pieces * length, sum_floats = whole_lines((pieces + 1) * floats);
+  // Slots 0 to 2 are a, b and the sums.
+  const auto prepare = [&](int64_t first, int64_t count, int64_t depth) {
+    const auto at = [](int64_t elements) { return elements * int64_t(sizeof(float)); };
+    const int64_t *a = op.a.strides, *b = op.b.strides;
+    Call part;
+    part.kernel = call.kernel, part.threads = call.threads;
+    part.tensors = {
+        {"a", {0, DType::Float32, 3, at(first * length * a[2]), {count, op.M, depth}, {length * a[2], a[1], a[2]}}},
+        {"b", {1, DType::Float32, 3, at(first * length * b[1]), {count, depth, op.N}, {length * b[1], b[1], b[2]}}},
+        {"c", {2, DType::Float32, 3, at(first * floats), {count, op.M, op.N}, {floats, op.N, 1}}}};
+    const Launch launch = prepare_matmul(part);
+    call.scratch_bytes = std::max(call.scratch_bytes, at(sum_floats) + part.scratch_bytes);
+    return launch;
+  };
+  const Launch whole = prepare(0, pieces, length), last = rest ? prepare(pieces, 1, rest) : Launch();
+  return [=](const Frame& frame) {
+    float *const sums = static_cast<float*>(frame.scratch), *const c = frame.data<float>(op.c);
+    void* const slots[] = {frame.data<float>(op.a), frame.data<float>(op.b), sums};
+    Frame own = frame;
+    own.slots = slots, own.scratch = sums + sum_floats;
+    whole(own);
+    if (last) last(own);
+    copy_floats(sums, c, floats);
+    for (int64_t i = 1; i < pieces + (rest > 0); ++i) add_floats(sums + i * floats, c, floats);
+    add_bias_and_activate(frame.data<float>(op.bias), activation, c, op.M, op.N, op.N);
+  };
+}
+
 Launch prepare_matmul(Call& call) {
   const MatmulCall op(call);
-  if (op.c.dtype != DType::Float32 || op.K > kLongestSum * kLongestSum) return {};
   const Activation activation = parse_activation(call);
+  if (op.c.dtype == DType::Float64) return prepare_double_matmul(call, op, activation);
+  const bool deep = op.K > kMaxDepth || (call.threads > 1 && op.K >= 8192 * call.threads && op.M * op.N <= 128 * 128 &&
+                                         op.K >= 64 * (op.M + op.N));
+  if (deep && op.B == 1) return prepare_pieces(call, op, activation);
+  if (op.K > kMaxDepth) return {};
   if (!op.bias && activation.kind == Activation::kNone)
     if (Launch shallow = prepare_shallow_matmul(call, op)) return shallow;
   // Reading an element takes about as long as 16 multiply-adds.

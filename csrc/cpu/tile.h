@@ -21,6 +21,7 @@ constexpr int kPanel = kTileVectors * kLanes;  // the most columns in a tile
 constexpr int kMaxTileRows = 8;
 // Equal terms all round the same way, so a longer sum in float32 could break the promise of 1e-5.
 constexpr int64_t kLongestSum = 640;
+constexpr int64_t kMaxDepth = kLongestSum * kLongestSum;  // as a sum of such sums
 
 // The most rows that fit in the registers beside `vectors` vectors of B.
 constexpr int tile_rows(int vectors) { return vectors == kTileVectors ? 6 : kMaxTileRows; }

@@ -20,17 +20,26 @@ struct Strip {
   template <class T>
   PYCONV_SHARED PYCONV_INLINE void add(int64_t length, const T* a, int64_t a_step, const T* b, int64_t b_step,
                                        int64_t b_next) {
-    if (count == kStrip) {
-      for (int64_t i = 0; i < length; ++i, a += a_step, b += b_step) {
-        const double factor = *a;
-        sums[0] += factor * b[0], sums[1] += factor * b[b_next];
-        sums[2] += factor * b[2 * b_next], sums[3] += factor * b[3 * b_next];
-        sums[4] += factor * b[4 * b_next], sums[5] += factor * b[5 * b_next];
-        sums[6] += factor * b[6 * b_next], sums[7] += factor * b[7 * b_next];
-      }
+    if (count == kStrip && b_next == 1) {
+      add_whole(length, a, a_step, b, b_step, 1);  // a constant, so that the compiler can use vectors
+    } else if (count == kStrip) {
+      add_whole(length, a, a_step, b, b_step, b_next);
     } else {
       for (int64_t i = 0; i < length; ++i, a += a_step, b += b_step)
         for (int j = 0; j < count; ++j) sums[j] += double(*a) * b[j * b_next];
+    }
+  }
+
+ private:
+  template <class T>
+  PYCONV_SHARED PYCONV_INLINE void add_whole(int64_t length, const T* a, int64_t a_step, const T* b, int64_t b_step,
+                                             int64_t b_next) {
+    for (int64_t i = 0; i < length; ++i, a += a_step, b += b_step) {
+      const double factor = *a;
+      sums[0] += factor * b[0], sums[1] += factor * b[b_next];
+      sums[2] += factor * b[2 * b_next], sums[3] += factor * b[3 * b_next];
+      sums[4] += factor * b[4 * b_next], sums[5] += factor * b[5 * b_next];
+      sums[6] += factor * b[6 * b_next], sums[7] += factor * b[7 * b_next];
     }
   }
 };

@@ -17,6 +17,7 @@ LARGE = [
     (1, 9, 40, 1200),
     (17, 30, 30, 30),
     (1, 101, 7, 5209),
+    (1, 3, 410_001, 2),
 ]
 LAYOUTS = {
     "rows": lambda m: m,
@@ -50,6 +51,7 @@ def test_large_products(target):
     if target == "cuda":
         pytest.skip("these shapes are aimed at the CPU's blocking")
     check(target, LARGE, ("rows", "columns"), np.float32, 1e-5)
+    check(target, [(2, 401, 530, 37)], ("rows", "columns"), np.float64, 1e-13)
 
 
 @pytest.mark.parametrize("layout", ["rows", "columns"])

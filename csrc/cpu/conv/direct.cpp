@@ -22,7 +22,6 @@ namespace {
 constexpr int64_t kBlockFloats = 96 << 10;  // of packed filter
 constexpr int64_t kBandFloats = 48 << 10;   // of source and target
 constexpr int64_t kRowBatch = 96;           // rows that visit all panels of a block together
-constexpr int64_t kMaxDepth = kLongestSum * kLongestSum;
 
 constexpr int64_t kStrip = 32;  // output channels
 

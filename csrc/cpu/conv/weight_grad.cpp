@@ -22,6 +22,7 @@ namespace {
 constexpr int64_t kChunkPixels = 256;
 constexpr int64_t kPanelFloats = 8 << 10;  // of packed dy, which should stay in the L1 cache
 constexpr int64_t kBlockColumns = 256;
+constexpr int64_t kLargeFilter = 128 << 10;
 constexpr int64_t kPatchChannels = 256;  // at stride 1
 
 // Panels, and the slice of their groups' input channels that they meet in one task.
@@ -72,10 +73,13 @@ class WeightGrad {
     const int64_t spread = (shape_.R > 1 ? shape_.rows.stride : 1) * (shape_.S > 1 ? shape_.columns.stride : 1);
     const int64_t most_channels = std::max<int64_t>(kPatchChannels / spread, 64);
     const int64_t inputs = shape_.group_inputs(), slices = ceil_div(inputs, most_channels), panels = panels_.size();
+    // Threads that share a block each need a copy of it, so a large filter is cut into a block for each if it can be.
+    const int64_t per_thread = filter_floats_ > kLargeFilter ? shape_.K * slices / threads_ : kBlockColumns;
+    const int64_t most_columns = std::min(per_thread, kBlockColumns);
     std::vector<Block> blocks;
     for (int64_t begin = 0, end = 1; begin < panels; begin = end++) {
       const auto fits = [&](const Panel& next) {
-        return next.end() - panels_[begin].column <= kBlockColumns &&
+        return next.end() - panels_[begin].column <= most_columns &&
                (next.channel == panels_[begin].channel ||
                 next.channel + inputs - panels_[begin].channel <= most_channels);
       };
