@@ -6,17 +6,14 @@ be tensors on any device, arrays, lists, or lists of batches.
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from pyconv._files import atomic_write
 from pyconv._optional import require
+from pyconv._plots import Path, literal, new_figure, saved
 from pyconv._tensor import Tensor
-
-Path = str | os.PathLike[str] | None
 
 _MOST_NUMBERED = 20  # classes; with more, a picture's numbers or legend cannot be read
 
@@ -79,8 +76,8 @@ def plot_confusion_matrix(
     """Draws the confusion matrix. Like the other plots, it returns the figure and saves it if given a `path`."""
     matrix = confusion_matrix(targets, predictions, len(classes or ()))
     side = min(3.5 + 0.35 * len(matrix), 16)
-    figure = _figure(side + 1, side)
-    display = _sklearn().ConfusionMatrixDisplay(matrix, display_labels=classes and list(map(_literal, classes)))
+    figure = new_figure(side + 1, side)
+    display = _sklearn().ConfusionMatrixDisplay(matrix, display_labels=classes and list(map(literal, classes)))
     numbered = len(matrix) <= _MOST_NUMBERED
     display.plot(ax=figure.subplots(), cmap="Blues", include_values=numbered, values_format="d", colorbar=not numbered)
     display.ax_.set_title(f"Accuracy {matrix.trace() / matrix.sum():.1%}")
@@ -88,13 +85,13 @@ def plot_confusion_matrix(
     if classes:
         for text in display.ax_.get_xticklabels():
             text.set(rotation=45, horizontalalignment="right", rotation_mode="anchor")
-    return _saved(figure, path)
+    return saved(figure, path)
 
 
 def plot_precision_recall(targets: Any, scores: Any, classes: Sequence[str] | None = None, path: Path = None) -> Any:
     """Draws the precision-recall curve of each class that occurs, with its average precision."""
     true, chances = _probabilities(targets, scores)
-    figure = _figure(7.5, 4.5)
+    figure = new_figure(7.5, 4.5)
     axes = figure.subplots()
     names: list[str] = []
     for label in [1] if chances.ndim == 1 else np.unique(true).tolist():
@@ -102,11 +99,11 @@ def plot_precision_recall(targets: Any, scores: Any, classes: Sequence[str] | No
         precisions, recalls, _ = _sklearn().precision_recall_curve(true == label, own)
         axes.step(recalls, precisions, where="post", linestyle="-" if len(names) < 10 else "--")
         average = _sklearn().average_precision_score(true == label, own)
-        names.append(f"{_literal(classes[label] if classes else label)}: {average:.3f}")
+        names.append(f"{literal(classes[label] if classes else label)}: {average:.3f}")
     axes.set(xlabel="Recall", ylabel="Precision", xlim=(0, 1.01), ylim=(0, 1.01))
     if len(names) <= _MOST_NUMBERED:
         figure.legend(axes.lines, names, title="Average precision", loc="outside right upper", fontsize="small")
-    return _saved(figure, path)
+    return saved(figure, path)
 
 
 def plot_history(history: Mapping[str, Sequence[float]], path: Path = None) -> Any:
@@ -118,15 +115,15 @@ def plot_history(history: Mapping[str, Sequence[float]], path: Path = None) -> A
         panels.setdefault(measure, {})["validation" if part == "val" else part] = values
     if not panels:
         raise ValueError("plot_history: the history is empty")
-    figure = _figure(4.5 * len(panels), 3.5)
+    figure = new_figure(4.5 * len(panels), 3.5)
     for axes, (measure, curves) in zip(figure.subplots(1, len(panels), squeeze=False)[0], panels.items()):
         for part, values in curves.items():
             axes.plot(range(1, len(values) + 1), list(map(float, values)), marker="o", markersize=4, label=part)
-        axes.set(xlabel="Epoch", title=_literal(measure.replace("_", " ").capitalize()))
+        axes.set(xlabel="Epoch", title=literal(measure.replace("_", " ").capitalize()))
         axes.locator_params(axis="x", integer=True, min_n_ticks=1)
         axes.grid(alpha=0.3)
         axes.legend()
-    return _saved(figure, path)
+    return saved(figure, path)
 
 
 def _sklearn() -> Any:
@@ -194,19 +191,3 @@ def _class_measure(name: str, targets: Any, predictions: Any, average: str | Non
     labels = classes if average is None else None
     result = getattr(_sklearn(), name)(true, predicted, labels=labels, average=average, zero_division=0)
     return result if average is None else float(result)
-
-
-def _literal(text: object) -> str:
-    """Matplotlib would read what stands between dollar signs as a formula."""
-    return str(text).replace("$", r"\$")
-
-
-def _figure(width: float, height: float) -> Any:
-    return require("matplotlib.figure", "metrics").Figure((width, height), layout="constrained")
-
-
-def _saved(figure: Any, path: Path) -> Any:
-    if path is not None:
-        with atomic_write(path) as file:
-            figure.savefig(file, format=os.path.splitext(path)[1][1:] or "png", dpi=120)
-    return figure

@@ -1,5 +1,5 @@
-"""Data sets, transforms and models for images, with torchvision's names."""
+"""Data sets, transforms and models for images, with torchvision's names; and tasks beyond classification."""
 
-from pyconv.vision import datasets, io, models, transforms, utils
+from pyconv.vision import datasets, detection, faces, inspection, io, models, ops, style, transforms, utils
 
-__all__ = ["datasets", "io", "models", "transforms", "utils"]
+__all__ = ["datasets", "detection", "faces", "inspection", "io", "models", "ops", "style", "transforms", "utils"]

@@ -13,7 +13,7 @@ from pyconv.ops.checks import require
 from pyconv.ops.composite import widened, with_gradient
 
 
-def _reduced(name: str, losses: Tensor, reduction: str, *inputs: Tensor) -> Tensor:
+def reduced(name: str, losses: Tensor, reduction: str, *inputs: Tensor) -> Tensor:
     if reduction not in ("mean", "sum", "none"):
         raise ValueError(f"{name}: reduction must be 'mean', 'sum' or 'none', got {reduction!r}")
     return narrowed(losses.mean() if reduction == "mean" else losses.sum() if reduction == "sum" else losses, *inputs)
@@ -32,12 +32,12 @@ def _error(name: str, input: Tensor, target: Tensor) -> Tensor:
 def mse_loss(input: Tensor, target: Tensor, *, reduction: str = "mean") -> Tensor:
     """Squared error."""
     error = _error("mse_loss", input, target)
-    return _reduced("mse_loss", error * error, reduction, input, target)
+    return reduced("mse_loss", error * error, reduction, input, target)
 
 
 def l1_loss(input: Tensor, target: Tensor, *, reduction: str = "mean") -> Tensor:
     """Absolute error."""
-    return _reduced("l1_loss", _error("l1_loss", input, target).abs(), reduction, input, target)
+    return reduced("l1_loss", _error("l1_loss", input, target).abs(), reduction, input, target)
 
 
 def _huber(error: Tensor, delta: float) -> Tensor:
@@ -50,7 +50,7 @@ def huber_loss(input: Tensor, target: Tensor, reduction: str = "mean", delta: fl
     """Half the squared error up to `delta`, and linear beyond."""
     if delta <= 0:
         raise RuntimeError(f"huber_loss: delta must be positive, got {delta}")
-    return _reduced("huber_loss", _huber(_error("huber_loss", input, target), delta), reduction, input, target)
+    return reduced("huber_loss", _huber(_error("huber_loss", input, target), delta), reduction, input, target)
 
 
 def smooth_l1_loss(input: Tensor, target: Tensor, *, reduction: str = "mean", beta: float = 1.0) -> Tensor:
@@ -58,7 +58,7 @@ def smooth_l1_loss(input: Tensor, target: Tensor, *, reduction: str = "mean", be
     if beta < 0:
         raise RuntimeError(f"smooth_l1_loss: beta must not be negative, got {beta}")
     error = _error("smooth_l1_loss", input, target)
-    return _reduced("smooth_l1_loss", _huber(error, beta) / beta if beta else error.abs(), reduction, input, target)
+    return reduced("smooth_l1_loss", _huber(error, beta) / beta if beta else error.abs(), reduction, input, target)
 
 
 _NOT_PROBABILITIES = (
@@ -87,7 +87,7 @@ def binary_cross_entropy(
     losses = (truth - 1) * (-p).log1p().clamp(min=-100) - truth * p.log().clamp(min=-100)
     with_gradient((losses,), (input, target), _bce_gradient if target.requires_grad else _bce_input_gradient)
     losses = require((p >= 0) & (p <= 1), _NOT_PROBABILITIES, losses)
-    return _reduced(name, losses if weight is None else losses * weight, reduction, input, target)
+    return reduced(name, losses if weight is None else losses * weight, reduction, input, target)
 
 
 def binary_cross_entropy_with_logits(
@@ -105,7 +105,7 @@ def binary_cross_entropy_with_logits(
     logits, truth = widened(input), widened(target)
     positive = truth if pos_weight is None else truth * pos_weight
     losses = (truth - 1) * logsigmoid(-logits) - positive * logsigmoid(logits)
-    return _reduced(name, losses if weight is None else losses * weight, reduction, input, target)
+    return reduced(name, losses if weight is None else losses * weight, reduction, input, target)
 
 
 def kl_div(input: Tensor, target: Tensor, *, reduction: str = "mean", log_target: bool = False) -> Tensor:
@@ -117,7 +117,7 @@ def kl_div(input: Tensor, target: Tensor, *, reduction: str = "mean", log_target
         losses = truth * (pyconv.where(truth == 0, 1.0, truth).log() - guess)
     if reduction == "batchmean":
         return narrowed(losses.sum() / (input.shape[0] if input.ndim else 1), input, target)
-    return _reduced("kl_div", losses, reduction, input, target)
+    return reduced("kl_div", losses, reduction, input, target)
 
 
 def pairwise_distance(x1: Tensor, x2: Tensor, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False) -> Tensor:
@@ -139,7 +139,7 @@ def margin_ranking_loss(
         shapes = ", ".join(str(tuple(tensor.shape)) for tensor in (input1, input2, target))
         raise RuntimeError(f"margin_ranking_loss: expected as many dimensions in all three, got {shapes}")
     losses = (margin - target * (widened(input1) - widened(input2))).clamp(min=0)
-    return _reduced("margin_ranking_loss", losses, reduction, input1, input2)
+    return reduced("margin_ranking_loss", losses, reduction, input1, input2)
 
 
 def cosine_embedding_loss(
@@ -151,7 +151,7 @@ def cosine_embedding_loss(
         raise RuntimeError(f"cosine_embedding_loss: expected shapes (N, D), (N, D) and (N,), got {shapes}")
     cosine = cosine_similarity(widened(input1), widened(input2), -1)
     losses = (target == 1) * (1 - cosine) + (target == -1) * (cosine - margin).clamp(min=0)
-    return _reduced("cosine_embedding_loss", losses, reduction, input1, input2)
+    return reduced("cosine_embedding_loss", losses, reduction, input1, input2)
 
 
 def triplet_margin_loss(
@@ -173,4 +173,4 @@ def triplet_margin_loss(
     if swap:
         far = pyconv.minimum(far, pairwise_distance(same, other, p, eps))
     losses = (margin + pairwise_distance(centre, same, p, eps) - far).clamp(min=0)
-    return _reduced("triplet_margin_loss", losses, reduction, anchor, positive, negative)
+    return reduced("triplet_margin_loss", losses, reduction, anchor, positive, negative)
