@@ -6,9 +6,9 @@ import argparse
 from collections.abc import Sequence
 
 import pyconv
-from pyconv.cli import info, run
+from pyconv.cli import info, predict, run, train
 
-_COMMANDS = {"run": run, "info": info}
+_COMMANDS = {"train": train, "predict": predict, "run": run, "info": info}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

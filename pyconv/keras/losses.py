@@ -10,6 +10,7 @@ from pyconv._tensor import Tensor
 from pyconv.keras.config import Configurable, Family, one_of, refuse_others, snake_case
 from pyconv.keras.tensors import as_tensor, default_device, recall
 from pyconv.nn import functional as F
+from pyconv.ops.checks import require
 
 _EPSILON = 1e-7  # how near a probability may come to 0 or 1
 _NO_CLASS = -(2**62)  # for `ignore_index`, whose default would let a label of -100 pass
@@ -39,7 +40,10 @@ def class_numbers(name: str, y_true: Tensor, y_pred: Tensor) -> Tensor:
             f"{name}: expected class numbers of shape {tuple(y_pred.shape[:-1])}, got {tuple(y_true.shape)}; "
             "for one-hot targets, use categorical_crossentropy"
         )
-    return (y_true.squeeze(-1) if y_true.ndim == y_pred.ndim else y_true).long()  # type: ignore[no-any-return]
+    labels: Tensor = y_true.squeeze(-1) if y_true.ndim == y_pred.ndim else y_true
+    if labels.is_floating_point():
+        return require(labels == labels.round(), f"{name}: the labels must be whole numbers", labels.long())
+    return labels.long()
 
 
 class Loss(Configurable):

@@ -69,6 +69,8 @@ class _Graph(Model):
 class Sequential(_Graph):
     """A stack of layers. Without an `Input` or `input_shape` at its start, it makes its weights on the first batch."""
 
+    _inferred = False  # the input's shape is only that of the first batch, and binds no other
+
     def __init__(self, layers: Any = None, trainable: bool = True, name: str | None = None) -> None:
         super().__init__(name=name)
         self._layers = nn.ModuleList()
@@ -124,8 +126,6 @@ class Sequential(_Graph):
             raise
         self._inferred = True
 
-    _inferred = False  # the input's shape is only that of the first batch, and binds no other
-
     def _build_for(self, input_shape: Any) -> None:
         # A module's `forward` may do anything, so it is never tried on stand-ins unasked.
         if all(isinstance(layer, TorchModuleWrapper) for layer in self._layers):
@@ -149,8 +149,11 @@ class Sequential(_Graph):
         return self._chain
 
     def get_config(self) -> Config:
-        start = [] if self._input is None else [InputLayer(batch_shape=self._input.shape, name=f"{self.name}_input")]
-        return {"name": self.name, "trainable": self.trainable, "layers": serialize([*start, *self._layers])}
+        config: Config = {"name": self.name, "trainable": self.trainable, "layers": serialize(list(self._layers))}
+        if self._input is not None:  # an entry that names no module makes Keras build the stack as it loads
+            start = {"name": f"{self.name}_input", "batch_shape": list(self._input.shape), "dtype": self._input.dtype}
+            config["layers"].insert(0, {"class_name": "InputLayer", "config": start})
+        return config
 
     @classmethod
     def from_config(cls, config: Config) -> Sequential:

@@ -30,9 +30,6 @@ class Model(Trainer):
             cls = FAMILY.members["sequential" if args and isinstance(args[0], nn.Module) else "functional"]
         return super().__new__(cls)
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-
     @property
     def layers(self) -> list[Layer]:
         """The layers directly inside the model."""

@@ -7,7 +7,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from pyconv.keras.config import Configurable, Family
+from pyconv.keras.config import Config, Configurable, Family
 
 
 class LearningRateSchedule(Configurable):
@@ -17,6 +17,9 @@ class LearningRateSchedule(Configurable):
 
     def __call__(self, step: int) -> float:
         raise NotImplementedError(f"{type(self).__name__} must define __call__")
+
+    def get_config(self) -> Config:
+        return {name: value for name, value in super().get_config().items() if name != "name" or value}
 
 
 @dataclass

@@ -28,7 +28,7 @@ def _is_visible(name: str) -> bool:
     return not name.startswith(".") and name not in ("__MACOSX", "__pycache__")
 
 
-def _subfolders(folder: Folder) -> list[str]:
+def subfolders(folder: Folder) -> list[str]:
     return sorted(entry.name for entry in os.scandir(folder) if entry.is_dir() and _is_visible(entry.name))
 
 
@@ -36,12 +36,12 @@ def files_below(folder: str) -> Iterator[str]:
     """All files below a folder, through links, but through each folder only once."""
     seen = set()
     found = []
-    for place, subfolders, names in os.walk(folder, onerror=_raise, followlinks=True):
+    for place, inner, names in os.walk(folder, onerror=_raise, followlinks=True):
         if (real := os.path.realpath(place)) in seen:
-            subfolders.clear()
+            inner.clear()
             continue
         seen.add(real)
-        subfolders[:] = sorted(filter(_is_visible, subfolders))
+        inner[:] = sorted(filter(_is_visible, inner))
         found.append((place, sorted(filter(_is_visible, names))))
     return (os.path.join(place, name) for place, names in sorted(found) for name in names)
 
@@ -56,7 +56,7 @@ def _training_folder(folder: Folder) -> Path | None:
     name = path.name.lower()
     wanted = {name.replace(part, train) for part in _HELD_OUT if part in name for train in ("train", "training")}
     try:
-        return next((path.parent / other for other in _subfolders(path.parent) if other.lower() in wanted), None)
+        return next((path.parent / other for other in subfolders(path.parent) if other.lower() in wanted), None)
     except PermissionError:
         return None
 
@@ -101,14 +101,14 @@ class DatasetFolder(VisionDataset):
 
     def find_classes(self, directory: Folder) -> tuple[list[str], dict[str, int]]:
         """The class names, and each one's number."""
-        present = _subfolders(directory)
+        present = subfolders(directory)
         if not present:
             raise FileNotFoundError(f"found no class folder in {directory}; the files belong in {directory}/CLASS/")
         names, source = present, "classes"
         if self._given_classes is not None:
             names = list(self._given_classes)
-        elif (training := _training_folder(directory)) and set(present) & set(_subfolders(training)):
-            names, source = _subfolders(training), f"{training} (pass classes= to number them otherwise)"
+        elif (training := _training_folder(directory)) and set(present) & set(subfolders(training)):
+            names, source = subfolders(training), f"{training} (pass classes= to number them otherwise)"
         if unknown := sorted(set(present) - set(names)):
             raise ValueError(f"{directory} has the class {', '.join(map(repr, unknown))}, which is not in {source}")
         return names, {name: index for index, name in enumerate(names)}
