@@ -40,13 +40,15 @@ class Pictures(NamedTuple):
 
 def _parts(folder: Path) -> dict[str, Path]:
     """A folder called `train` may also be a class of vehicles: then it holds images, not classes."""
-    names, parts = subfolders(folder), {}
+    names = subfolders(folder)
+    parts: dict[str, Path] = {}
     for part, words in _PART_NAMES.items():
         matches = [name for name in names if re.search(f"(?<![a-z])({words})(?![a-z])", name.lower())]
         matches = [name for name in matches if subfolders(folder / name)]
         if len(matches) > 1 and (part == "train" or parts):
             raise ValueError(f"{' and '.join(matches)} in {folder} could each be the {part} part; keep one")
-        parts |= {part: folder / name for name in matches}
+        if matches:
+            parts[part] = folder / matches[0]
     if "train" not in parts or any(name.lower().endswith(IMG_EXTENSIONS) for name in os.listdir(parts["train"])):
         return {"train": folder}
     if unused := [name for name in names if folder / name not in parts.values()]:
@@ -96,7 +98,7 @@ def load(files: Files, size: int) -> Any:
     if len(files) * size * size * 3 > _MEMORY:
         return dataset
     pixels, batch = np.empty((len(files), size, size, 3), np.uint8), 64
-    loader = DataLoader(dataset, batch, generator=Generator())  # which leaves training's random numbers alone
+    loader: Any = DataLoader(dataset, batch, generator=Generator())  # which leaves training's random numbers alone
     for number, (rows, _) in enumerate(tqdm(loader, "Reading", leave=False, disable=None)):
         pixels[number * batch : (number + 1) * batch] = rows
     return Arrays(pixels, labels)

@@ -83,7 +83,7 @@ def build(recipe: Recipe, pictures: Pictures) -> tuple[Any, Any]:
     network = keras.Model(inputs, scores, name="classifier")
     network.class_names = pictures.classes
 
-    changes = [layers.RandomFlip("horizontal")] if recipe.flip else []
+    changes: list[Any] = [layers.RandomFlip("horizontal")] if recipe.flip else []
     changes += [layers.RandomTranslation(0.125, 0.125, interpolation="nearest")]
     if len(pictures.train) < 5000:
         changes += [layers.RandomZoom((-0.25, 0.1)), layers.RandomRotation(0.03)]

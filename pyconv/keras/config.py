@@ -63,7 +63,11 @@ class Configurable:
 
     def get_config(self) -> Config:
         """The constructor's arguments, as plain data."""
-        return {name: serialize(getattr(self, name)) for name in _argument_names(type(self))}  # type: ignore[arg-type]
+        names = _argument_names(type(self))  # type: ignore[arg-type]
+        missing = [name for name in names if not hasattr(self, name)]
+        if missing and is_ours(type(self).get_config):
+            raise TypeError(f"to be saved, {type(self).__name__} must keep self.{missing[0]}, or define get_config")
+        return {name: serialize(getattr(self, name)) for name in names if name not in missing}
 
     @classmethod
     def from_config(cls, config: Config) -> Any:

@@ -117,7 +117,8 @@ class Batches:
                 parts = batch if isinstance(batch, list | tuple) else (batch,)
                 if not 1 <= len(parts) <= 3:
                     raise ValueError(f"a batch must be x, (x, y) or (x, y, sample_weight), but has {len(parts)} parts")
-                yield (*parts, None, None)[:3]
+                x, y, sample_weight, *_ = *parts, None, None
+                yield x, y, sample_weight
         finally:
             if isinstance(self.source, DataLoader):
                 batches.close()  # type: ignore[attr-defined]

@@ -149,8 +149,8 @@ class _Function(_Mean):
         self.function = function
 
     def _values(self, y_true: Tensor, y_pred: Tensor) -> Any:
-        is_loss = isinstance(self.function, losses.Loss)
-        return pyconv.as_tensor((self.function.call if is_loss else self.function)(y_true, y_pred))  # type: ignore[attr-defined]
+        function = self.function.call if isinstance(self.function, losses.Loss) else self.function
+        return pyconv.as_tensor(function(y_true, y_pred))
 
 
 _FAMILY = Family("metric", BinaryAccuracy, CategoricalAccuracy, SparseCategoricalAccuracy, TopKCategoricalAccuracy)

@@ -28,8 +28,8 @@ def as_tensor(data: Any, device: pyconv.device) -> Any:
         raise TypeError(
             f"expected an array of numbers, got {kind}; number the classes from 0, and pass inputs in a list"
         )
-    kind = np.float32 if array.dtype.kind == "f" else array.dtype if array.dtype in (np.uint8, bool) else np.int64
-    return Tensor._adopt(np.array(array, kind, order="C")).to(device)
+    stored: Any = np.float32 if array.dtype.kind == "f" else array.dtype if array.dtype in (np.uint8, bool) else np.int64
+    return Tensor._adopt(np.array(array, stored, order="C")).to(device)
 
 
 def as_array(data: Any) -> np.ndarray:

@@ -120,6 +120,8 @@ def test_a_subclass_learns_and_its_layers_follow_the_mode(tmp_path):
     assert model.evaluate(X, Y, verbose=0)[1] == 1 and model.body[2].moving_mean.sum() > 0.5
     assert not pyconv.equal(model(X, training=True), model(X))
     model.save_weights(tmp_path / "m.weights.h5")
+    with pytest.raises(ValueError, match="use save_weights"):
+        model.save(tmp_path / "m.h5")
     copy(X)
     copy.load_weights(tmp_path / "m.weights.h5")
     assert pyconv.equal(copy(X), model(X))

@@ -76,7 +76,7 @@ def test_a_saved_model_trains_on_as_if_unbroken(tmp_path, ending, make):
 
 
 def test_weights_alone(real, tmp_path):
-    (ours, x, _), theirs, path = stack(keras), stack(real)[0], tmp_path / "m.weights.h5"
+    ours, theirs, path = stack(keras)[0], stack(real)[0], tmp_path / "m.weights.h5"
     for source, target in ((ours, theirs), (theirs, stack(keras)[0])):
         source.save_weights(path)
         target.load_weights(path)
@@ -184,6 +184,25 @@ def test_no_memory_on_the_word_of_a_header(saved):
         file.writestr("config.json", bytes(17 << 20))
     with pytest.raises(ValueError, match="would unpack to over"):
         load_model(archive)
+
+
+def test_no_work_on_the_word_of_a_description(saved):
+    huge = [layers.Resizing(2**30, 8), layers.UpSampling2D(2**10), layers.ZeroPadding2D(9), layers.MaxPooling2D(3, 2)]
+    keras.Sequential([keras.Input((2**30, 8, 1)), *huge]).save(saved)
+    assert load_model(saved).output_shape[1] == 2**39 + 8
+
+    def twice(inner):
+        x, layer = keras.Input((1,)), layers.ReLU(name="inner")
+        config = keras.Model(x, layer(layer(x))).get_config()
+        config["layers"][1] |= inner
+        return {"class_name": "Functional", "config": config | {"name": "inner"}}
+
+    nested = {}
+    for _ in range(40):
+        nested = twice(nested)
+    rewrite(saved, "model_config", json.dumps(nested))
+    with pytest.raises(ValueError, match="nested models is larger than the file"):
+        load_model(saved)
 
 
 @pytest.mark.parametrize("ending", ["h5", "keras"])

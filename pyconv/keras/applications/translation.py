@@ -31,7 +31,7 @@ class Translator:
         same = module.stride == (1, 1)
         if not same and any(module.padding):
             x = layers.ZeroPadding2D(module.padding, name=f"{name}_pad")(x)
-        options = {"activation": activation, "use_bias": module.bias is not None, "name": name}
+        options: dict[str, Any] = {"activation": activation, "use_bias": module.bias is not None, "name": name}
         layer = layers.Conv2D(
             module.out_channels, module.kernel_size, module.stride, "same" if same else "valid", **options
         )

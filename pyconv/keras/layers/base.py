@@ -30,16 +30,24 @@ _bytes_left: ContextVar[int | None] = ContextVar("bytes_left", default=None)
 
 # Two sets of sizes that stand in for None: the batch's, and any other. A result that differs between them is None.
 _STAND_INS = (2, 256), (3, 384)
+_TRIAL_BYTES = 32  # of a file, for each such trial: models that call each other twice over cannot keep it busy for ever
 
 
 @contextlib.contextmanager
 def weights_from_file(size: int) -> Iterator[None]:
-    """Within the block, new weights are left as zeros, and together may take no more than the file's `size`."""
-    token = _bytes_left.set(size)
+    """Within the block, new weights are left as zeros. They and the work on shapes are charged to the file's `size`."""
+    token = _bytes_left.set(size + 2048 * _TRIAL_BYTES)
     try:
         yield
     finally:
         _bytes_left.reset(token)
+
+
+def _charge(size: int, what: str) -> None:
+    if (room := _bytes_left.get()) is not None:
+        if size > room:
+            raise ValueError(f"{what} is larger than the file")
+        _bytes_left.set(room - size)
 
 
 @dataclass(eq=False, repr=False)
@@ -193,6 +201,7 @@ class Layer(nn.Module, Configurable):
             sizes = [size or (extent if dim else batch) for dim, size in enumerate(shape)]
             return pyconv.zeros((), device=self.device).expand(sizes)
 
+        _charge(_TRIAL_BYTES, "the graph of nested models")
         pyconv.engine.flush()  # so that no limit on pending work is met while the stand-ins are held
         with pyconv.no_grad():
             inputs = list(map(stand_in, input_shape)) if isinstance(input_shape, list) else stand_in(input_shape)
@@ -244,14 +253,11 @@ class Layer(nn.Module, Configurable):
     ) -> nn.Parameter:
         """`shape` is Keras's. See `Variable` for the `order` in which it is stored."""
         shape = tuple(positive_integer(self.name, f"each size of its {name}", size) for size in shape)
-        if (room := _bytes_left.get()) is not None:
-            if 4 * math.prod(shape) > room:
-                raise ValueError(f"{self.name}'s {name} of shape {shape} is larger than the file")
-            _bytes_left.set(room - 4 * math.prod(shape))
+        _charge(4 * math.prod(shape), f"{self.name}'s {name} of shape {shape}")
         stored_shape = stored_shape or [shape[dim] for dim in order or range(len(shape))]
         parameter = nn.Parameter(pyconv.zeros(stored_shape, device=default_device()), learns and self._trainable)
         variable = Variable(parameter, name, shape, order, regularizers.get(regularizer), learns, f"{self.name}/{name}")
-        if room is None:
+        if _bytes_left.get() is None:
             variable.assign(initializers.get(initializer)(shape, dtype="float32"))
         self._variables = sorted([*self._variables, variable], key=lambda each: not each.learns)
         return parameter
@@ -302,7 +308,8 @@ class Layer(nn.Module, Configurable):
     @trainable.setter
     def trainable(self, trainable: bool) -> None:
         self._trainable = bool(trainable)
-        for part in (*self._variables, *self._sublayers()):
+        parts: list[Variable | Layer] = [*self._variables, *self._sublayers()]
+        for part in parts:
             part.trainable = self._trainable
 
     @property

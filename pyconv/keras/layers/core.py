@@ -155,6 +155,8 @@ class Softmax(Layer):
 class Seeded(Layer):
     """A random layer. With a `seed` it has a stream of its own, whose place is a buffer in `state_dict`."""
 
+    stream: Tensor
+
     def __init__(self, seed: int | None, **others: Any) -> None:
         super().__init__(**others)
         self.seed = seed
@@ -254,6 +256,12 @@ class TorchModuleWrapper(Layer):
             Variable(tensor, name, tuple(tensor.shape), learns=isinstance(tensor, nn.Parameter), path=name)
             for name, tensor in tensors
         ]
+
+    def _flattened(self) -> list[Layer]:
+        buffers = dict(self.module.named_buffers())  # unlike parameters, they are replaced when the module moves
+        for variable in self._variables:
+            variable.tensor = buffers.get(variable.name, variable.tensor)
+        return [self]
 
     def call(self, inputs: Any, training: bool = False) -> Any:
         if self.module.training != (training := training and self.trainable):

@@ -13,7 +13,7 @@ from pyconv.keras.tensors import channels_first, channels_last, elementwise
 
 
 class _Merge(Layer):
-    _pair: Callable[[Tensor, Tensor], Tensor]
+    _pair: Any  # the function of two tensors
 
     def call(self, inputs: Sequence[Tensor]) -> Any:
         if not isinstance(inputs, list | tuple):

@@ -94,5 +94,10 @@ class UpSampling2D(Layer):
         self.size = positive_pair(self, "size", size)
         self.interpolation = one_of(self, "interpolation", interpolation, "nearest", "bilinear")
 
+    def compute_output_shape(self, input_shape: Any) -> Any:
+        """With no trial, whose tables of taps would take memory by the size that a file claims."""
+        batch, height, width, channels = input_shape
+        return batch, height and height * self.size[0], width and width * self.size[1], channels
+
     def call(self, x: Tensor) -> Tensor:
         return channels_last(F.interpolate(channels_first(x), scale_factor=self.size, mode=self.interpolation))

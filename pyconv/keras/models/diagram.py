@@ -6,7 +6,7 @@ import os
 from collections import defaultdict
 from typing import Any
 
-from pyconv import metrics
+from pyconv._plots import literal, new_figure, saved
 from pyconv.keras.layers.base import Node, shapes_of
 from pyconv.keras.tensors import as_list
 
@@ -31,14 +31,14 @@ def plot_model(
         columns[node] = taken[rows[node]]
         taken[rows[node]] += 1
     width, height = max(taken.values()), len(taken)
-    figure = metrics._figure(_COLUMN * width + 1, min(_ROW * height, 500))
+    figure = new_figure(_COLUMN * width + 1, min(_ROW * height, 500))
     axes = figure.subplots()
     axes.set(xlim=(-0.7, width - 0.3), ylim=(height - 0.5, -0.5))
     axes.axis("off")
     boxes = {}
     for node in calls:
         title = type(node.layer).__name__ + f" ({node.layer.name})" * show_layer_names
-        label = metrics._literal(title + f"\n{shapes_of(node.outputs)}" * show_shapes)
+        label = literal(title + f"\n{shapes_of(node.outputs)}" * show_shapes)
         style = {"boxstyle": "round", "facecolor": "#cfe3f5" if node.layer.weights else "#f2f2f2", "edgecolor": "gray"}
         boxes[node] = axes.text(columns[node], rows[node], label, ha="center", va="center", fontsize=9, bbox=style)
         for source in (x.node for x in as_list(node.inputs)):
@@ -46,4 +46,4 @@ def plot_model(
             arrow = {"arrowstyle": "->", "connectionstyle": f"arc3,rad={2.2 / (rows[node] - rows[source]) * skips}"}
             arrow |= {"patchA": boxes[source].get_bbox_patch(), "patchB": boxes[node].get_bbox_patch()}
             axes.annotate("", (columns[node], rows[node]), (columns[source], rows[source]), arrowprops=arrow)
-    return metrics._saved(figure, to_file)
+    return saved(figure, to_file)

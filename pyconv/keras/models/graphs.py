@@ -75,6 +75,7 @@ class Sequential(_Graph):
         super().__init__(name=name)
         self._layers = nn.ModuleList()
         self._chain: list[Node] = []
+        self._names: set[str] = set()
         for layer in [layers] if isinstance(layers, nn.Module) else layers or ():
             self.add(layer)
         if not trainable:
@@ -88,7 +89,7 @@ class Sequential(_Graph):
             self._start(layer if isinstance(layer, KerasTensor) else layer.output)
             return
         layer = layer if isinstance(layer, Layer) else TorchModuleWrapper(layer)
-        if any(layer.name == other.name for other in self._layers):
+        if layer.name in self._names:
             self._require_unique_names([*self._layers, layer])
         if self._input is None and not self._layers:
             first = layer._input.shape[1:] if isinstance(getattr(layer, "_input", None), KerasTensor) else None
@@ -97,6 +98,7 @@ class Sequential(_Graph):
         if self._input is not None:
             self._extend(layer)
         self._layers.append(layer)
+        self._names.add(layer.name)
 
     def pop(self) -> Layer:
         """Take off the last layer."""

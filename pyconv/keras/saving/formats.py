@@ -69,6 +69,8 @@ def save_model(model: Any, filepath: File, overwrite: bool = True, include_optim
     inner = [layer for outer in model._flattened() for layer in outer._sublayers()]
     if len(set(inner)) < len(inner):
         raise ValueError("a layer shared between nested models would come back as two; use save_weights")
+    if not hasattr(model, "input"):
+        raise ValueError(f"a file cannot describe the code in {type(model).__name__} {model.name}; use save_weights")
     description = serialize(model)
     training, state = None, []
     if include_optimizer and model.optimizer is not None:
@@ -194,8 +196,8 @@ def load_model(filepath: File, custom_objects: Mapping[str, Any] | None = None, 
             raise ValueError("Keras 2 wrote it; make the model and call its load_weights, or save it again in Keras 3")
         with weights_from_file(contents.size):
             model = FAMILY.get({key: contents.model[key] for key in ("class_name", "config")})
-            if not model.built:
-                model.build(tuple(contents.model["build_config"]["input_shape"]))
+        if not model.built:
+            raise ValueError("it does not say what its layers are; make the model, and call its load_weights")
         _set_weights(model, contents.weights)
         if contents.class_names is not None:
             model.class_names = list(map(str, contents.class_names))
