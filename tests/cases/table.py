@@ -1,4 +1,4 @@
-"""The case table: lines of PyTorch code that pyconv must agree with. `test_cases.py` runs them.
+"""The case table: lines of PyTorch code that pyconv must agree with. `tests/ops/test_cases.py` runs them.
 
     case("torch.add(x, y, alpha=2)", x=normal(3, 4), y=normal(4))
 

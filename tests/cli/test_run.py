@@ -12,7 +12,7 @@ import pytest
 import pyconv
 from pyconv.cli import main
 
-SCRIPTS = Path(__file__).parents[1] / "bench" / "scripts"
+SCRIPTS = Path(__file__).parents[2] / "bench" / "scripts"
 
 
 def pyconv_run(*args):
