@@ -22,12 +22,12 @@ from pyconv.ops.convert import RowMajor
 from pyconv.ops.creation import Arange
 from pyconv.ops.elementwise import Cast, Fill
 from pyconv.ops.formula import Pointwise
+from pyconv.ops.index_primitives import Gather
 from pyconv.ops.joining import Join
 from pyconv.ops.matmul import Matmul
 from pyconv.ops.padding import ConstantPad
-from pyconv.ops.picking import Gather
 from pyconv.ops.pooling import Pool, Window
-from pyconv.ops.reduce import Reduce
+from pyconv.ops.reduction_primitives import Reduce
 from pyconv.ops.resample import Resample
 from pyconv.ops.softmax import Softmax
 from pyconv.ops.taps import Filter

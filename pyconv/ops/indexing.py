@@ -14,7 +14,7 @@ from pyconv.ops import convert, views
 from pyconv.ops.arithmetic import as_element, masked_fill
 from pyconv.ops.base import TensorBase, apply, as_shape, tracks
 from pyconv.ops.creation import fill_
-from pyconv.ops.picking import Gather, Picks, Scatter
+from pyconv.ops.index_primitives import Gather, Picks, Scatter
 from pyconv.ops.writes import assign
 
 if TYPE_CHECKING:

@@ -16,7 +16,7 @@ from pyconv.engine.op import Meta, Op
 from pyconv.ops.base import Node, TensorBase, apply, as_shape, dimension, tracks
 from pyconv.ops.creation import positions
 from pyconv.ops.forms import flexible
-from pyconv.ops.picking import reordered
+from pyconv.ops.index_primitives import reordered
 from pyconv.ops.resample import resample
 from pyconv.ops.shapes import atleast_1d, atleast_2d
 from pyconv.ops.taps import Filter, unchanged

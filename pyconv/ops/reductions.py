@@ -14,8 +14,8 @@ from pyconv.ops.base import TensorBase, apply, as_shape, dimension
 from pyconv.ops.composite import curve, floating, widened
 from pyconv.ops.elementwise import cast
 from pyconv.ops.forms import flexible
-from pyconv.ops.picking import pick_along
-from pyconv.ops.reduce import Reduce, Scan
+from pyconv.ops.index_primitives import pick_along
+from pyconv.ops.reduction_primitives import Reduce, Scan
 
 if TYPE_CHECKING:
     from pyconv._tensor import Tensor

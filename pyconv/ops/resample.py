@@ -15,7 +15,7 @@ from pyconv.engine.lowering import Array, Builder
 from pyconv.engine.op import Meta, Op
 from pyconv.ops import convert, taps
 from pyconv.ops.base import Node, apply, as_shape
-from pyconv.ops.picking import Gather, Picks
+from pyconv.ops.index_primitives import Gather, Picks
 from pyconv.ops.taps import Filter
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from pyconv.engine import layout
 from pyconv.ops.base import TensorBase, apply, dimension
 from pyconv.ops.forms import flexible
-from pyconv.ops.picking import Gather, Picks, Scatter, pick_along
+from pyconv.ops.index_primitives import Gather, Picks, Scatter, pick_along
 
 if TYPE_CHECKING:
     from pyconv._tensor import Tensor
