@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import math
 import os
 from collections.abc import Iterator, Sequence
@@ -33,13 +34,14 @@ class Generator:
     def __init__(self, device: DeviceLike = "cpu") -> None:
         self.device = devices.device(device)
         self._seed = self._draws = 0
+        self._for_gpus: Generator | None = None  # set while they have a seed of their own
 
     def manual_seed(self, seed: int) -> Generator:
         """Start the stream that this seed names."""
         seed = int(seed)
         if not -_WORD // 2 <= seed < _WORD:
             raise ValueError(f"a seed must fit in 64 bits, got {seed}")
-        self._seed, self._draws = seed % _WORD, 0
+        self._seed, self._draws, self._for_gpus = seed % _WORD, 0, None
         return self
 
     def seed(self) -> int:
@@ -77,18 +79,26 @@ def set_rng_state(new_state: Tensor) -> None:
 
 @contextlib.contextmanager
 def fork_rng(devices: Any = None, enabled: bool = True) -> Iterator[None]:
-    """Put the default stream, which all devices share, back after a `with` block."""
-    state = get_rng_state()
+    """Put the default streams back after a `with` block."""
+    state, for_gpus = get_rng_state(), copy.copy(default_generator._for_gpus)
     try:
         yield
     finally:
         if enabled:
             set_rng_state(state)
+            default_generator._for_gpus = for_gpus
 
 
-def reserve(generator: Generator | None = None) -> tuple[int, int]:
+def seed_gpus(seed: int) -> None:
+    """Seed the draws on GPUs, and leave the CPU's as they are. Until then, all devices share one stream."""
+    own = Generator("cuda").manual_seed(seed)
+    same = (own._seed, own._draws) == (default_generator._seed, default_generator._draws)
+    default_generator._for_gpus = None if same else own
+
+
+def reserve(generator: Generator | None = None, place: devices.device = devices.CPU) -> tuple[int, int]:
     """The Philox seed and offset of the next draw, both exact as scalars."""
-    source = generator or default_generator
+    source = generator or (place is not devices.CPU and default_generator._for_gpus) or default_generator
     source._draws = draw = source._draws + 1
     high, low = divmod(source._seed, EXACT_INTEGER)
     return low, (draw + (high << 42)) % EXACT_INTEGER
@@ -117,7 +127,7 @@ class Random(Op):
 
 def _draw(shape: Any, dtype: dtypes.dtype, place: Any, generator: Generator | None, normal: bool = False) -> Tensor:
     place = devices.resolve(place)
-    return apply(Random(Meta(tuple(shape), dtypes.arithmetic(dtype), place), normal), (), reserve(generator), place)
+    return apply(Random(Meta(tuple(shape), dtypes.arithmetic(dtype), place), normal), (), reserve(generator, place), place)
 
 
 def _float_type(name: str, dtype: Any) -> dtypes.dtype:

@@ -12,6 +12,7 @@ const std::map<std::string, std::vector<std::string>>& read_only_tensors() {
       {"copy", {"x"}},
       {"map", {"in*"}},
       {"reduce", {"x"}},
+      {"gather", {"x", "index*"}},
       {"matmul", {"a", "b", "bias", "gate"}},
       {"conv_forward", {"x", "w", "scale", "bias", "residual"}},
       {"conv_forward_stats", {"x", "w", "bias"}},

@@ -13,8 +13,6 @@ from pyconv.cuda.driver import (
     get_device_properties,
     is_available,
     is_bf16_supported,
-    manual_seed,
-    manual_seed_all,
     set_device,
     synchronize,
 )
@@ -29,6 +27,8 @@ from pyconv.cuda.memory import (
     memory_stats,
     reset_peak_memory_stats,
 )
+from pyconv.random import seed_gpus as manual_seed
+from pyconv.random import seed_gpus as manual_seed_all
 
 __all__ = [
     "DeviceProperties",

@@ -117,14 +117,3 @@ def synchronize(device: DeviceLike | None = None) -> None:
     index = open_device(device)
     engine.flush(devices.device("cuda", index))
     _pyconv.synchronize(index)
-
-
-def manual_seed(seed: int) -> None:
-    """Seed the random numbers. All devices share one generator, which this leaves alone if there is no GPU."""
-    from pyconv import random
-
-    if opened or is_available():
-        random.manual_seed(seed)
-
-
-manual_seed_all = manual_seed

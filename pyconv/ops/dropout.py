@@ -42,5 +42,5 @@ def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool 
         raise ValueError(f"dropout probability has to be between 0 and 1, but got {p}")
     if not training or p == 0:
         return input
-    result = apply(Dropout(), (input,), (float(p), *random.reserve()))
+    result = apply(Dropout(), (input,), (float(p), *random.reserve(None, input.device)))
     return assign(input, result) if inplace else result

@@ -64,6 +64,18 @@ def test_tensors_move_between_gpus(second_gpu):
         x + y
 
 
+def test_seeding_the_gpu_leaves_the_cpu_alone(gpu):
+    def draws(gpu_seed):
+        pyconv.manual_seed(0)
+        first = pyconv.rand(4).tolist()
+        cuda.manual_seed(gpu_seed)
+        mask = pyconv.nn.functional.dropout(pyconv.ones(64, device=gpu))
+        return first + pyconv.rand(4).tolist(), mask.tolist(), pyconv.rand(4, device=gpu).tolist()
+
+    assert draws(1) == draws(1)
+    assert [a == b for a, b in zip(draws(0), draws(1))] == [True, False, False]
+
+
 def test_memory_is_counted_cached_and_given_back(gpu):
     cuda.synchronize()
     cuda.empty_cache()
