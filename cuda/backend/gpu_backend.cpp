@@ -10,7 +10,9 @@
 namespace pyconv::PYCONV_GPU {
 namespace {
 
-constexpr size_t kScratchSpread = 32 << 20;  // steps take turns through this much, and so rarely wait for each other
+// Steps take turns through a ring of scratch memory, and so rarely wait for each other. Those that need next to none
+// have a ring of their own, or an optimizer's step might wait for a convolution that it has nothing to do with.
+constexpr size_t kSmallScratch = 2 << 10, kSmallRing = 128 << 10, kLargeRing = 32 << 20;
 
 // A ring of pinned buffers, so that an upload returns as soon as the host's bytes are copied.
 class Staging {
@@ -112,10 +114,13 @@ class Gpu final : public GpuBackend {
   }
 
   size_t place_scratch(const Program& program, size_t nbytes) const override {
-    const size_t first = Control::bytes(program.scalar_count);
-    if (program.steps.empty()) return first;
-    const size_t next = (program.steps.back().scratch_offset + program.steps.back().scratch_bytes + 255) / 256 * 256;
-    return next + nbytes <= first + kScratchSpread ? next : first;
+    const bool small = nbytes <= kSmallScratch;
+    const size_t first = Control::bytes(program.scalar_count) + (small ? 0 : kSmallRing);
+    const auto last = std::find_if(program.steps.rbegin(), program.steps.rend(),
+                                   [&](const Step& step) { return (step.scratch_bytes <= kSmallScratch) == small; });
+    if (last == program.steps.rend()) return first;
+    const size_t next = (last->scratch_offset + last->scratch_bytes + 255) / 256 * 256;
+    return next + nbytes <= first + (small ? kSmallRing : kLargeRing) ? next : first;
   }
 
   Fault run(Program& program, Frame frame, double* seconds) override {

@@ -121,6 +121,12 @@ def test_reading_the_loss_does_not_wait_for_the_update():
     assert download(loss) == [-2] and not end.reached() and not end.reached()
 
 
+def test_a_profile_times_each_step():
+    inputs = [upload([1, 2, 3]), upload([1], "int64"), upload([0, 0, 0]), upload([1])]
+    (loss,), seconds = training_step().profile(inputs, [0, 2])
+    assert download(loss) == [-2] and len(seconds) == 3 and min(seconds) > 0
+
+
 def test_uploads_outrun_the_staging_ring():
     arrays = [np.full(300_000, i, "int32") for i in range(7)]
     buffers = [_pyconv.upload(array, GPU) for array in arrays]
