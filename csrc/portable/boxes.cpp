@@ -12,13 +12,13 @@ namespace pyconv::PYCONV_TARGET {
 namespace {
 
 template <class T>
-struct Box {
+struct Corners {
   T left, top, right, bottom;
 
   PYCONV_SHARED T area() const { return (right - left) * (bottom - top); }
 
   // NaN for two boxes without area, which is above no threshold.
-  PYCONV_SHARED T iou(const Box& other) const {
+  PYCONV_SHARED T iou(const Corners& other) const {
     const T shared = overlap(left, right, other.left, other.right) * overlap(top, bottom, other.top, other.bottom);
     return shared / (area() + other.area() - shared);
   }
@@ -33,11 +33,11 @@ template <class T>
 Launch prepare_overlaps(const Operand& a, const Operand& b, const Operand& y) {
   const int64_t rows = a.shape[1], columns = b.shape[1], runs = count_runs(columns, kRunLength);
   return [=](const Frame& frame) {
-    const Box<T>*first = frame.data<Box<T>>(a), *second = frame.data<Box<T>>(b);
+    const Corners<T>*first = frame.data<Corners<T>>(a), *second = frame.data<Corners<T>>(b);
     T* to = frame.data<T>(y);
     const auto body = [=] PYCONV_SHARED(int64_t item) {
       const int64_t row = item / runs, begin = item % runs * kRunLength, end = at_most(begin + kRunLength, columns);
-      const Box<T> box = first[row], *others = second + row / rows * columns;
+      const Corners<T> box = first[row], *others = second + row / rows * columns;
       for (int64_t column = begin; column < end; ++column) to[row * columns + column] = box.iou(others[column]);
     };
     for_each(frame, a.shape[0] * rows * runs, body, at_most(kRunLength, columns));
@@ -61,12 +61,12 @@ struct BoxSurvivors {
   T left[kBoxBlock], top[kBoxBlock], right[kBoxBlock], bottom[kBoxBlock];
   int64_t count, group;
 
-  PYCONV_SHARED void add(const Box<T>& box) {
+  PYCONV_SHARED void add(const Corners<T>& box) {
     left[count] = box.left, top[count] = box.top, right[count] = box.right, bottom[count] = box.bottom;
     ++count;
   }
 
-  PYCONV_SHARED bool suppress(const Box<T>& box, double threshold) const {
+  PYCONV_SHARED bool suppress(const Corners<T>& box, double threshold) const {
     T most = T(-INFINITY), overlaps[kBoxBlock];
     for (int64_t k = 0; k < count; ++k) overlaps[k] = box.iou({left[k], top[k], right[k], bottom[k]});
     for (int64_t k = 0; k < count; ++k) most = overlaps[k] > most ? overlaps[k] : most;
@@ -82,7 +82,7 @@ Launch prepare_suppression(Call& call, const Operand& x) {
   const int threshold = call.scalar("threshold");
   call.scratch_bytes = images * (sizeof(BoxSurvivors<T>) + kBoxBlock * sizeof(uint64_t));
   return [=](const Frame& frame) {
-    const Box<T>* boxes = frame.data<Box<T>>(x);
+    const Corners<T>* boxes = frame.data<Corners<T>>(x);
     const int64_t* group = frame.data<int64_t>(groups);
     const double* limit = frame.scalars + threshold;
     uint8_t* kept = frame.data<uint8_t>(keep);
