@@ -35,9 +35,16 @@ def start(group: Job | None, tensors: Sequence[Tensor], bucket_bytes: int, copie
 
 
 def average_gradients(
-    parameters: Sequence[Tensor], reached: Sequence[bool], buffers: Sequence[Tensor], bucket_bytes: int
+    parameters: Sequence[Tensor],
+    reached: Sequence[bool],
+    buffers: Sequence[Tensor],
+    bucket_bytes: int,
+    share: float | None = None,
 ) -> None:
-    """Record the mean of each gradient that a rank's backward pass `reached`, and give all ranks rank 0's buffers."""
+    """Record the mean of each gradient that a rank's backward pass `reached`, and give all ranks rank 0's buffers.
+
+    `share` is this rank's weight in the mean, if the ranks differ.
+    """
     job = joined()
     if job.size == 1:
         return
@@ -53,7 +60,8 @@ def average_gradients(
                 parameter._grad = parameter.new_zeros(parameter.shape)
             grads.append(parameter._grad if is_wanted else parameter.new_zeros(parameter.shape))
         # The backward pass makes the last layer's gradients first.
-        count = _sum_in_place(job, grads[::-1], 1 / job.size, bucket_bytes, 0)  # type: ignore[arg-type]
+        weight = 1 / job.size if share is None else share
+        count = _sum_in_place(job, grads[::-1], weight, bucket_bytes, 0)  # type: ignore[arg-type]
         _sum_in_place(job, buffers, float(job.rank == 0), bucket_bytes, count)
 
 

@@ -9,10 +9,12 @@ import numpy as np
 
 import pyconv
 from pyconv._tensor import Tensor
+from pyconv.keras import ranks
 
 
 def default_device() -> pyconv.device:
     """Where new weights go: the GPU if there is one."""
+    ranks.join()  # which gives each rank its own
     return pyconv.device("cuda" if pyconv.cuda.is_available() else "cpu")
 
 

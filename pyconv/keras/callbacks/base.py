@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from pyconv import metrics
+from pyconv.keras import ranks
 
 Logs = Any  # a dictionary of the loss and the metrics
 _SHORT_NAMES = {"on_train_batch_begin": "on_batch_begin", "on_train_batch_end": "on_batch_end"}
@@ -22,6 +23,7 @@ class Callback:
     params: dict[str, Any]
     _state: tuple[str, ...] = ()  # the attributes that `BackupAndRestore` keeps
     _runs_last = False
+    _only_writes = False  # so, among several ranks, only the first runs it
 
     def set_model(self, model: Any) -> None:
         self.model = model
@@ -50,6 +52,7 @@ class CallbackList:
     def __init__(self, callbacks: Sequence[Callback], model: Any, params: dict[str, Any]) -> None:
         if strangers := [type(each).__name__ for each in callbacks if not isinstance(each, Callback)]:
             raise TypeError(f"callbacks must be instances of keras.callbacks.Callback, got {strangers[0]}")
+        callbacks = [each for each in callbacks if not each._only_writes or ranks.leads()]
         self.callbacks = sorted(callbacks, key=lambda each: each._runs_last)
         for callback in self.callbacks:
             callback.set_model(model)

@@ -10,6 +10,7 @@ from typing import Any
 
 import pyconv
 from pyconv._csv import as_text
+from pyconv.keras import ranks
 from pyconv.keras.callbacks.base import Callback, Logs
 from pyconv.keras.config import refuse_others
 from pyconv.keras.layers.core import Seeded
@@ -19,6 +20,8 @@ from pyconv.utils.tensorboard import SummaryWriter
 
 class CSVLogger(Callback):
     """Writes a row for each epoch."""
+
+    _only_writes = True
 
     def __init__(self, filename: str | os.PathLike[str], separator: str = ",", append: bool = False) -> None:
         self.filename, self.separator, self.append = filename, separator, append
@@ -43,6 +46,8 @@ class TensorBoard(Callback):
 
     `update_freq` may also be "batch", or a number of batches. See them with `tensorboard --logdir DIR`.
     """
+
+    _only_writes = True
 
     def __init__(
         self,
@@ -120,10 +125,9 @@ class BackupAndRestore(Callback):
     def on_train_begin(self, logs: Logs = None) -> None:
         if not self.model.built and not self.model.weights:
             raise ValueError("BackupAndRestore needs the model's weights to exist; start it with keras.Input(shape)")
-        self.path.parent.mkdir(parents=True, exist_ok=True)
-        if not self.path.exists():
+        if (backup := ranks.from_leader("BackupAndRestore", self._load)) is None:
             return
-        backup, tensors, callbacks = pyconv.load(self.path, map_location="cpu"), self._tensors(), self._stateful()
+        tensors, callbacks = self._tensors(), self._stateful()
         same_callbacks = [tuple(state) for state in backup["callbacks"]] == [each._state for each in callbacks]
         if not same_callbacks or [x.shape for x in backup["tensors"]] != [x.shape for x in tensors]:
             raise ValueError(f"{self.path} is the backup of another model, or other callbacks; delete it to start anew")
@@ -136,7 +140,13 @@ class BackupAndRestore(Callback):
         pyconv.set_rng_state(backup["random"])
         self.model._epoch, self.model.stop_training = backup["epoch"], backup["stopped"]
 
+    def _load(self) -> Any:
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        return pyconv.load(self.path, map_location="cpu") if self.path.exists() else None
+
     def on_epoch_end(self, epoch: int, logs: Logs = None) -> None:
+        if not ranks.leads():
+            return
         backup = {
             "epoch": epoch + 1,
             "stopped": self.model.stop_training,
@@ -148,5 +158,5 @@ class BackupAndRestore(Callback):
         pyconv.save(backup, self.path)
 
     def on_train_end(self, logs: Logs = None) -> None:
-        if self.delete_checkpoint:
+        if self.delete_checkpoint and ranks.leads():
             self.path.unlink(missing_ok=True)

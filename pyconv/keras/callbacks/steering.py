@@ -8,6 +8,7 @@ import os
 from collections.abc import Callable
 from typing import Any
 
+from pyconv.keras import ranks
 from pyconv.keras.callbacks.base import Callback, Logs
 from pyconv.keras.config import one_of
 
@@ -41,7 +42,7 @@ class _Monitor(Callback):
 
     def _say(self, epoch: int, message: str) -> None:
         if self.verbose:
-            print(f"Epoch {epoch + 1}: {message}")
+            ranks.say(f"Epoch {epoch + 1}: {message}")
 
 
 class EarlyStopping(_Monitor):
@@ -143,7 +144,8 @@ class ModelCheckpoint(_Monitor):
             raise ValueError(
                 f"ModelCheckpoint: {self.filepath} names {error}, but there are only {list(logs)}"
             ) from None
-        (self.model.save_weights if self.save_weights_only else self.model.save)(path)
+        if ranks.leads():
+            (self.model.save_weights if self.save_weights_only else self.model.save)(path)
         self.best = current
         self._say(self._epoch, f"saved {path}")
 
@@ -199,7 +201,7 @@ class LearningRateScheduler(Callback):
         arguments = (epoch, self.model.optimizer.learning_rate)[: len(inspect.signature(self.schedule).parameters)]
         rate = self.model.optimizer.learning_rate = float(self.schedule(*arguments))
         if self.verbose:
-            print(f"Epoch {epoch + 1}: the learning rate is {rate:.3g}")
+            ranks.say(f"Epoch {epoch + 1}: the learning rate is {rate:.3g}")
 
     def on_epoch_end(self, epoch: int, logs: Logs = None) -> None:
         logs["learning_rate"] = self.model.optimizer.learning_rate
@@ -210,5 +212,5 @@ class TerminateOnNaN(Callback):
 
     def on_train_batch_end(self, batch: int, logs: Logs = None) -> None:
         if not math.isfinite(logs["loss"]):
-            print(f"Batch {batch}: the loss is {logs['loss']}, so training stops")
+            ranks.say(f"Batch {batch}: the loss is {logs['loss']}, so training stops")
             self.model.stop_training = True

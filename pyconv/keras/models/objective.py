@@ -29,6 +29,8 @@ def _for_each(name: str, given: Any, outputs: Sequence[str], default: Any = None
 
 
 class Objective:
+    share: float = 1  # of the whole batch, where ranks split it
+
     def __init__(self, outputs: Sequence[str], loss: Any, loss_weights: Any, measures: Any) -> None:
         self.arguments = {"loss": loss, "loss_weights": loss_weights, "metrics": measures}
         self.losses = [each and losses.get(each) for each in _for_each("loss", loss, outputs)]
@@ -58,6 +60,8 @@ class Objective:
             if loss:
                 value = loss(truth, output, sample_weight)
                 value = value.mean() if value.ndim else value
+                if self.share != 1 and loss.reduction == "sum":
+                    value = value / self.share
                 terms.append(value if weight == 1 else value * weight)
                 if part:
                     part.add(value.detach() * samples, samples)

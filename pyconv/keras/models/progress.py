@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from pyconv.keras import ranks
 from pyconv.keras.config import one_of
 
 _INTERVAL = 0.2  # seconds between readings of the metrics, each of which waits for the device
@@ -23,6 +24,7 @@ class Progress:
 
     def __init__(self, title: str, steps: int | None, verbose: Any, read: Callable[[], Mapping[str, float]]) -> None:
         one_of("fit", "verbose", verbose, "auto", 0, 1, 2)
+        verbose = verbose if ranks.leads() else 0
         self.title, self.verbose, self.read = title, verbose, read
         self.start = self.shown = time.monotonic()
         self.steps = 0

@@ -11,7 +11,7 @@ import numpy as np
 
 import pyconv
 from pyconv._tensor import Tensor
-from pyconv.keras import optimizers
+from pyconv.keras import optimizers, ranks
 from pyconv.keras.callbacks import Callback, CallbackList, History
 from pyconv.keras.config import refuse_others
 from pyconv.keras.data import Arrays, Batch, Batches, batches_of, is_in_memory, nested
@@ -19,6 +19,7 @@ from pyconv.keras.layers.base import Layer
 from pyconv.keras.metrics import Metric
 from pyconv.keras.models.objective import Objective
 from pyconv.keras.models.progress import Progress
+from pyconv.keras.models.team import Team, team_for
 from pyconv.keras.tensors import as_array, as_list, as_tensor
 from pyconv.keras.variable import Variable
 
@@ -32,6 +33,7 @@ class Trainer(Layer):
     history: History
     stop_training = False  # a callback sets it to end `fit`
     _objective: Objective | None = None
+    _was_replicated = False  # all ranks have had rank 0's weights
     _penalized: list[Variable] | None = None  # found in the first step of each call, when all weights exist
 
     @property
@@ -100,7 +102,7 @@ class Trainer(Layer):
         logs: Logs = {}
         with closing(batches), closing(hooks):
             hooks.call("on_train_begin", logs)
-            while (epoch := self._epoch) < epochs and not self.stop_training:
+            while (epoch := self._epoch) < epochs and not self._agree_to_stop():
                 hooks.call("on_epoch_begin", epoch, {})
                 with closing(self._progress(f"Epoch {epoch + 1}/{epochs}", batches, verbose)) as progress:
                     logs = self._run_pass("train", step, batches, hooks, progress)
@@ -110,6 +112,7 @@ class Trainer(Layer):
                 self._epoch += 1
                 hooks.call("on_epoch_end", epoch, logs)
             hooks.call("on_train_end", logs)
+        ranks.gather("the end of fit", None)  # so that all can read what rank 0 wrote
         return self.history
 
     def _run_pass(
@@ -117,19 +120,28 @@ class Trainer(Layer):
     ) -> Logs:
         """One pass in the `mode` train, test or predict."""
         self._start_pass()
-        device, report = self.device, dict if mode == "predict" else self.get_metrics_result
+        team = Team(self) if mode == "predict" else team_for(self, batches)
+        report = dict if mode == "predict" else team.results
         before, after = hooks.listeners(f"on_{mode}_batch_begin"), hooks.listeners(f"on_{mode}_batch_end")
+        # One rank may have callbacks that the others lack.
+        watched = mode != "predict" and any(ranks.gather("the start of a pass", bool(before or after)))
+        reports = bool(after) or (watched and ranks.job() is not None)
         with closing(batches.one_pass()) as stream, pyconv.set_grad_enabled(mode == "train"):
             for number, batch in enumerate(stream):
                 for listener in before:
                     listener(number, {})
-                step(_on_device(batch, device))
+                team.run(step, batch)
+                logs = report() if reports else {}
                 for listener in after:
-                    listener(number, report())
+                    listener(number, dict(logs))
                 progress.advance()
-                if self.stop_training and mode == "train":
+                if mode == "train" and (self._agree_to_stop() if watched else self.stop_training):
                     break
         return report()
+
+    def _agree_to_stop(self) -> bool:
+        self.stop_training = any(ranks.gather("the choice to stop training", self.stop_training))
+        return self.stop_training
 
     def train_step(self, data: Batch) -> None:
         """Update the weights and the metrics with one batch `(x, y, sample_weight)` of tensors."""
@@ -226,8 +238,9 @@ class Trainer(Layer):
     def _one_batch(self, step: Callable[[Batch], None], batch: Batch, return_dict: bool) -> Any:
         self._require_compiled("training or testing")
         self._start_pass()
-        step(_on_device(batch, self.device))
-        return _returned(self.get_metrics_result(), return_dict)
+        team = team_for(self)
+        team.run(step, batch)
+        return _returned(team.results(), return_dict)
 
     # Metrics
 
@@ -257,11 +270,6 @@ class Trainer(Layer):
         if self._objective is None:
             raise RuntimeError(f"call compile(optimizer, loss) before {action}")
         return self._objective
-
-
-def _on_device(batch: Batch, device: pyconv.device) -> Batch:
-    x, y, sample_weight = (None if part is None else as_tensor(part, device) for part in batch)
-    return x, y, sample_weight
 
 
 def _returned(logs: Logs, as_dict: bool) -> Any:

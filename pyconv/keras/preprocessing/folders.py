@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 import pyconv
+from pyconv.keras import ranks
 from pyconv.keras.config import one_of, refuse_others
 from pyconv.keras.data import Samples, nested
 from pyconv.keras.layers.images import RESIZE_METHODS, centre_box
@@ -190,7 +191,7 @@ def image_dataset_from_directory(
     kept = len(paths) - int((validation_split or 0) * len(paths))
     if verbose:
         split = f": {kept} for training and {len(paths) - kept} for validation" * bool(subset)
-        print(f"Found {len(paths)} files{f' in {len(classes)} classes' * (labels is not None)}{split}.")
+        ranks.say(f"Found {len(paths)} files{f' in {len(classes)} classes' * (labels is not None)}{split}.")
     if subset == "both":
         return [part(order[:kept], shuffle), part(order[kept:], False)]
     return part(order[kept:] if subset == "validation" else order[:kept], shuffle)

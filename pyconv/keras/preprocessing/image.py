@@ -11,6 +11,7 @@ import numpy as np
 from PIL import Image
 
 from pyconv._files import atomic_write
+from pyconv.keras import ranks
 from pyconv.keras.config import one_of, refuse_others
 from pyconv.keras.data import Arrays, Samples
 from pyconv.keras.layers.images import about_centre
@@ -194,7 +195,7 @@ class ImageDataGenerator:
         samples = [sample for own in found for sample in own[self._part(len(own), subset)]]
         if not samples:
             raise FileNotFoundError(f"found no {subset or 'usable'} image in the folders {classes} of {directory}")
-        print(f"Found {len(samples)} images in {len(classes)} classes.")
+        ranks.say(f"Found {len(samples)} images in {len(classes)} classes.")
         paths, labels = [path for path, _ in samples], np.array([label for _, label in samples])
         targets = one_hot(labels, len(classes)) if class_mode == "categorical" else labels.astype(np.float32)
         options = color_mode, interpolation, keep_aspect_ratio
