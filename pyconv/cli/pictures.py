@@ -13,6 +13,7 @@ import numpy as np
 from tqdm import tqdm
 
 from pyconv import Generator
+from pyconv.keras import ranks
 from pyconv.keras.data import Arrays
 from pyconv.keras.preprocessing.folders import ImageFiles
 from pyconv.utils.data import DataLoader
@@ -52,7 +53,7 @@ def _parts(folder: Path) -> dict[str, Path]:
     if "train" not in parts or any(name.lower().endswith(IMG_EXTENSIONS) for name in os.listdir(parts["train"])):
         return {"train": folder}
     if unused := [name for name in names if folder / name not in parts.values()]:
-        print(f"Not used, as they are no part with classes in it: {unused}")
+        ranks.say(f"Not used, as they are no part with classes in it: {unused}")
     return parts
 
 
@@ -99,6 +100,6 @@ def load(files: Files, size: int) -> Any:
         return dataset
     pixels, batch = np.empty((len(files), size, size, 3), np.uint8), 64
     loader: Any = DataLoader(dataset, batch, generator=Generator())  # which leaves training's random numbers alone
-    for number, (rows, _) in enumerate(tqdm(loader, "Reading", leave=False, disable=None)):
+    for number, (rows, _) in enumerate(tqdm(loader, "Reading", leave=False, disable=None if ranks.leads() else True)):
         pixels[number * batch : (number + 1) * batch] = rows
     return Arrays(pixels, labels)

@@ -15,6 +15,7 @@ from pyconv._files import atomic_write
 from pyconv._optional import require
 from pyconv.cli.pictures import Pictures, find_pictures, load
 from pyconv.cli.recipe import Recipe, build, choose
+from pyconv.keras import ranks
 
 _OPTIONS = *(field.name for field in dataclasses.fields(Recipe)), "seed", "skip_broken"
 _SETTINGS, _BACKUP, _MODEL = "settings.json", "backup.pt", "model.h5"
@@ -26,9 +27,9 @@ def train(args: argparse.Namespace) -> None:
     out: Path = args.out or Path("runs", args.folder.resolve().name)
     if args.folder.resolve() in (out.resolve(), *out.resolve().parents):
         raise ValueError(f"{out} lies in the folder of pictures, where it would count as a class; pass --out")
-    settings = _settings(args, out)
-    if args.resume and not (out / _BACKUP).exists() and settings.get("finished"):
-        print(f"The run in {out} is finished already.")
+    settings, has_backup = ranks.from_leader("pyconv train", lambda: (_settings(args, out), (out / _BACKUP).exists()))
+    if args.resume and not has_backup and settings.get("finished"):
+        ranks.say(f"The run in {out} is finished already.")
         return
 
     pictures = find_pictures(args.folder, settings["seed"], settings["skip_broken"])
@@ -36,16 +37,14 @@ def train(args: argparse.Namespace) -> None:
     if settings.setdefault("files", fingerprint) != fingerprint:
         raise ValueError(f"the pictures have changed since the run in {out} began; start anew with --overwrite")
     recipe = choose(pictures, settings)
-    _announce(pictures, recipe)
+    if ranks.leads():
+        _announce(pictures, recipe)
     pyconv.manual_seed(settings["seed"])
     network, augmented = build(recipe, pictures)
     train, validation, test = (load(files, recipe.size) if files else None for files in pictures[1:])
 
-    out.mkdir(parents=True, exist_ok=True)
-    if not args.resume:
-        (out / _BACKUP).unlink(missing_ok=True)
     settings |= dataclasses.asdict(recipe)
-    _write(out / _SETTINGS, json.dumps(settings, indent=2))
+    ranks.from_leader("the start of the run", lambda: _begin(out, settings, args.resume))
     stopping = keras.callbacks.EarlyStopping(min_delta=1e-3, patience=recipe.patience, restore_best_weights=True)
     backup = keras.callbacks.BackupAndRestore(out, delete_checkpoint=False)
     history = augmented.fit(
@@ -57,6 +56,8 @@ def train(args: argparse.Namespace) -> None:
     )
     if stopping.best is None:
         raise ValueError("the loss was never finite, so there is no model to keep")
+    if not ranks.leads():
+        return
     network.save(out / _MODEL)
     history.plot(out / "curves.png")
     print(f"{'Stopped early. ' * bool(stopping.stopped_epoch)}Kept the weights of epoch {stopping.best_epoch + 1}.")
@@ -65,6 +66,13 @@ def train(args: argparse.Namespace) -> None:
     backup.path.unlink()
     print(f"Wrote {_MODEL}, curves.png, confusion.png and report.txt in {out}")
     print(f"Next: pyconv predict {shlex.quote(str(out / _MODEL))} IMAGE...")
+
+
+def _begin(out: Path, settings: dict[str, Any], resumes: bool) -> None:
+    out.mkdir(parents=True, exist_ok=True)
+    if not resumes:
+        (out / _BACKUP).unlink(missing_ok=True)
+    _write(out / _SETTINGS, json.dumps(settings, indent=2))
 
 
 def _settings(args: argparse.Namespace, out: Path) -> dict[str, Any]:

@@ -30,7 +30,9 @@ def as_tensor(data: Any, device: pyconv.device) -> Any:
         raise TypeError(
             f"expected an array of numbers, got {kind}; number the classes from 0, and pass inputs in a list"
         )
-    stored: Any = np.float32 if array.dtype.kind == "f" else array.dtype if array.dtype in (np.uint8, bool) else np.int64
+    stored: Any = (
+        np.float32 if array.dtype.kind == "f" else array.dtype if array.dtype in (np.uint8, bool) else np.int64
+    )
     return Tensor._adopt(np.array(array, stored, order="C")).to(device)
 
 

@@ -2,6 +2,7 @@ import json
 
 import numpy as np
 import pytest
+from PIL import Image
 
 
 def assert_same_run(folder, name, ranks):
@@ -28,3 +29,18 @@ def test_fit_shares_out_any_source_of_batches(on_ranks, tmp_path):
     on_ranks("fit_programs.other_sources", "alone", ranks=None)
     on_ranks("fit_programs.other_sources", "job", ranks=2)
     assert_same_run(tmp_path, "job", 2)
+
+
+def test_the_train_command(python, tmp_path):
+    pytest.importorskip("h5py")
+    noise = np.random.default_rng(0).integers(0, 60, (2, 8, 8, 8, 3), np.uint8)
+    for name, images in (("dark", noise[0]), ("light", noise[1] + 190)):
+        (tmp_path / "pictures" / name).mkdir(parents=True)
+        for number, image in enumerate(images):
+            Image.fromarray(image).save(tmp_path / "pictures" / name / f"{number}.png")
+    command = "-m", "pyconv", "train", "pictures", "--out", "run", "--epochs", 2, "--size", 8, "--batch-size", 5
+    output = python(*command, ranks=2)
+    assert [output.count(text) for text in ("2 classes", "Epoch 2/2", "Validation accuracy", "Wrote")] == [1] * 4
+    assert (tmp_path / "run" / "model.h5").exists()
+    refusal = python(*command, ranks=2, fails=True)
+    assert "holds an earlier run" in refusal and "Traceback" not in refusal
