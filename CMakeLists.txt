@@ -76,4 +76,5 @@ foreach(isa IN LISTS known_isas)
 endforeach()
 
 install(TARGETS _pyconv LIBRARY DESTINATION .)
-install(FILES csrc/_pyconv.pyi DESTINATION .)
+# Type checkers find the stub of an installed top-level module only in a package of this name (PEP 561).
+install(FILES csrc/_pyconv.pyi DESTINATION _pyconv-stubs RENAME __init__.pyi)

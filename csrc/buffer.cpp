@@ -169,7 +169,8 @@ Buffer& as_buffer(py::handle object) {
 void bind_buffer(py::module_& module) {
   // Programs written for PyTorch catch it as a RuntimeError.
   const py::tuple bases = py::make_tuple(py::handle(PyExc_RuntimeError), py::handle(PyExc_MemoryError));
-  out_of_memory_type = PyErr_NewException("pyconv.OutOfMemoryError", bases.ptr(), nullptr);
+  out_of_memory_type = PyErr_NewExceptionWithDoc("pyconv.OutOfMemoryError", "A device has too little free memory.",
+                                                 bases.ptr(), nullptr);
   if (!out_of_memory_type) throw py::error_already_set();
   module.attr("OutOfMemoryError") = out_of_memory_type;
   py::register_local_exception_translator([](std::exception_ptr thrown) {

@@ -2,7 +2,7 @@
 
 import importlib
 from math import e, inf, nan, pi
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from _pyconv import OutOfMemoryError, get_num_threads
 
@@ -317,7 +317,7 @@ _SUBMODULES = {"accelerator", "amp", "backends", "cuda", "distributed", "hub", "
 _SUBMODULES |= {"multiprocessing", "nn", "onnx", "optim", "serialization", "utils", "vision"}
 
 
-def __getattr__(name: str) -> Any:
+def _load_on_first_use(name: str) -> Any:
     if name in _SUBMODULES:
         return importlib.import_module(f"pyconv.{name}")
     if name in ("load", "save"):
@@ -327,3 +327,28 @@ def __getattr__(name: str) -> Any:
     if name.startswith("_foreach_") and hasattr(Tensor, name.removeprefix("_foreach_")):
         return _for_each(getattr(Tensor, name.removeprefix("_foreach_")))
     raise AttributeError(f"module 'pyconv' has no attribute {name!r}")
+
+
+if TYPE_CHECKING:
+    from pyconv import accelerator as accelerator
+    from pyconv import amp as amp
+    from pyconv import backends as backends
+    from pyconv import cuda as cuda
+    from pyconv import distributed as distributed
+    from pyconv import engine as engine
+    from pyconv import hub as hub
+    from pyconv import keras as keras
+    from pyconv import metrics as metrics
+    from pyconv import multiprocessing as multiprocessing
+    from pyconv import nn as nn
+    from pyconv import onnx as onnx
+    from pyconv import optim as optim
+    from pyconv import serialization as serialization
+    from pyconv import utils as utils
+    from pyconv import vision as vision
+    from pyconv.nn.functional import cosine_similarity as cosine_similarity
+    from pyconv.nn.functional import pairwise_distance as pairwise_distance
+    from pyconv.serialization import load as load
+    from pyconv.serialization import save as save
+else:
+    __getattr__ = _load_on_first_use  # hidden from type checkers, which would then accept any name

@@ -8,13 +8,15 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from pyconv import dtypes
-from pyconv.autograd import backward, hooks
+from pyconv.autograd import backward_pass, hooks
 from pyconv.devices import CPU, DeviceLike
 from pyconv.ops import convert, views, writes
 from pyconv.ops.base import Node, TensorBase, dimension, follow_base, handle
 from pyconv.ops.elementwise import cast, filled
 
 if TYPE_CHECKING:
+    from typing_extensions import Self
+
     from pyconv._tensor import Tensor
 
 _TYPE_NAMES = {"Bool": "bool", "Byte": "uint8", "Char": "int8", "Short": "int16", "Int": "int32", "Long": "int64"}
@@ -41,7 +43,7 @@ class TensorCore(TensorBase):
     __array_priority__ = 1000  # so that `array * tensor` comes here
     __hash__ = object.__hash__
 
-    def __new__(cls, *args: Any) -> Any:
+    def __new__(cls, *args: Any) -> Self:
         return cls._sharing(legacy_tensor(args, dtypes.float32))
 
     @classmethod
@@ -54,6 +56,7 @@ class TensorCore(TensorBase):
 
     @property
     def requires_grad(self) -> builtins.bool:
+        """Whether autograd follows this tensor."""
         follow_base(self)
         return self._requires_grad
 
@@ -91,11 +94,13 @@ class TensorCore(TensorBase):
 
     @property
     def grad_fn(self) -> Node | None:
+        """The call that made this tensor, if autograd followed it."""
         follow_base(self)
         return self._node
 
     @property
     def is_leaf(self) -> builtins.bool:
+        """Whether this tensor has no `grad_fn`."""
         return self.grad_fn is None
 
     @property
@@ -125,7 +130,7 @@ class TensorCore(TensorBase):
         inputs: Any = None,
     ) -> None:
         """Add this tensor's gradient to the `grad` of every leaf that it depends on."""
-        backward(self, gradient, retain_graph, create_graph, inputs)
+        backward_pass.backward(self, gradient, retain_graph, create_graph, inputs)
 
     detach = views.detach
     register_hook = hooks.register_hook
@@ -162,10 +167,12 @@ class TensorCore(TensorBase):
 
     @property
     def is_cuda(self) -> builtins.bool:
+        """Whether it is on a GPU."""
         return self.device is not CPU
 
     @property
     def nbytes(self) -> builtins.int:
+        """The bytes of all elements."""
         return self._meta.nbytes
 
     is_sparse = False

@@ -23,13 +23,18 @@ class TensorType(type):
         return isinstance(instance, Tensor) and instance.dtype is cls.dtype and not instance.is_cuda
 
 
-BoolTensor = TensorType("BoolTensor", (), {})
-ByteTensor = TensorType("ByteTensor", (), {})
-IntTensor = TensorType("IntTensor", (), {})
-LongTensor = TensorType("LongTensor", (), {})
-HalfTensor = TensorType("HalfTensor", (), {})
-FloatTensor = TensorType("FloatTensor", (), {})
-DoubleTensor = TensorType("DoubleTensor", (), {})
+def _tensor_type(name: str) -> TensorType:
+    doc = f"A CPU tensor of {LEGACY_TYPES[name].name}: zeros of the given sizes, or a copy of data."
+    return TensorType(name, (), {"__doc__": doc})
+
+
+BoolTensor = _tensor_type("BoolTensor")
+ByteTensor = _tensor_type("ByteTensor")
+IntTensor = _tensor_type("IntTensor")
+LongTensor = _tensor_type("LongTensor")
+HalfTensor = _tensor_type("HalfTensor")
+FloatTensor = _tensor_type("FloatTensor")
+DoubleTensor = _tensor_type("DoubleTensor")
 
 
 def is_tensor(obj: Any) -> bool:

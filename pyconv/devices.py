@@ -17,9 +17,11 @@ class device:
 
     def __new__(cls, type: DeviceLike, index: int | None = None) -> device:
         if isinstance(type, device):
-            type, index = type.type, type.index
+            index = type.index
+            type = type.type
         elif isinstance(type, int):
-            type, index = "cuda", type
+            index = type
+            type = "cuda"
         match = re.fullmatch(r"(cpu|cuda)(?::(\d+))?", type)
         if not match or (index is not None and (match[2] or index < 0)):
             raise RuntimeError(f"unknown device {type!r} (index {index}); expected 'cpu', 'cuda' or 'cuda:N'")

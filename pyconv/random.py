@@ -25,6 +25,11 @@ from pyconv.ops.writes import assign
 if TYPE_CHECKING:
     from pyconv._tensor import Tensor
 
+__all__ = [
+    "Generator", "default_generator", "fork_rng", "get_rng_state", "initial_seed", "manual_seed", "seed",
+    "set_rng_state",
+]  # fmt: skip
+
 _WORD = 1 << 64
 
 

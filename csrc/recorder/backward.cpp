@@ -1,4 +1,4 @@
-// Walks the autograd graph and calls each node's gradient rule. See pyconv/autograd/backward.py.
+// Walks the autograd graph and calls each node's gradient rule. See pyconv/autograd/backward_pass.py.
 #include <map>
 #include <unordered_map>
 

@@ -71,14 +71,17 @@ class Function:
 
     @staticmethod
     def forward(*args: Any, **kwargs: Any) -> Any:
+        """Compute the results, without gradients. `ctx.save_for_backward` keeps tensors for `backward`."""
         raise NotImplementedError("a Function needs a static method forward")
 
     @staticmethod
     def backward(ctx: Any, *grads: Any) -> Any:
+        """From the results' gradients and `ctx.saved_tensors`, give a gradient or None for each argument."""
         raise NotImplementedError("a Function needs a static method backward to take part in the backward pass")
 
     @classmethod
     def apply(cls, *args: Any) -> Any:
+        """Call `forward`, and have the backward pass call `backward`."""
         inputs: list[Any] = [x if isinstance(x, TensorBase) else None for x in args]
         context = FunctionCtx(tuple(map(tracks, inputs)))
         with no_grad():

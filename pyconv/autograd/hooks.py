@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from pyconv.autograd.backward import accumulate
+from pyconv.autograd.backward_pass import accumulate
 from pyconv.ops.base import Hook
 
 if TYPE_CHECKING:

@@ -31,9 +31,11 @@ class Work:
     """What a call with `async_op=True` returns. The call is already complete."""
 
     def wait(self, timeout: Any = None) -> bool:
+        """Return True at once."""
         return True
 
     def is_completed(self) -> bool:
+        """Always True."""
         return True
 
 

@@ -53,7 +53,7 @@ class Job:
         self._sums = self.world.Dup()
         self._sums.Set_errhandler(mpi.ERRORS_ARE_FATAL)
         library = ctypes.CDLL(mpi.__file__)  # a search in it goes on to the MPI library that it links
-        functions = [ctypes.cast(library[name], ctypes.c_void_p).value for name in ("MPI_Iallreduce", "MPI_Test")]
+        functions = [ctypes.cast(library[name], ctypes.c_void_p).value or 0 for name in ("MPI_Iallreduce", "MPI_Test")]
         handles = [each.handle for each in (mpi.SUM, mpi.FLOAT, mpi.DOUBLE, mpi.INT64_T)]
         fields = *functions, self._sums.handle, int(mpi.IN_PLACE), *handles
         _pyconv.connect_mpi([field % 2**64 for field in fields])

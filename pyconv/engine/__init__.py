@@ -9,12 +9,17 @@ from typing import Any
 
 import _pyconv
 
+from pyconv.devices import device
 from pyconv.engine import recorder
-from pyconv.engine.recorder import flush
 from pyconv.engine.report import explain
 from pyconv.engine.settings import settings
 
 __all__ = ["configure", "configured", "explain", "flush", "plans_made", "set_num_threads", "settings"]
+
+
+def flush(place: device | None = None) -> None:
+    """Run the pending work of one device, or of all. A GPU may still be busy with it afterwards."""
+    recorder.flush(place)
 
 
 def configure(*, instruction_set: str | None = None, threads: int | None = None, **changes: Any) -> None:
@@ -35,7 +40,8 @@ def configure(*, instruction_set: str | None = None, threads: int | None = None,
 @contextlib.contextmanager
 def configured(**changes: Any) -> Iterator[None]:
     """`configure` for the length of a `with` block, as in `with configured(eager=True):`."""
-    current = vars(settings) | {"instruction_set": _pyconv.get_instruction_set(), "threads": _pyconv.get_num_threads()}
+    native: dict[str, Any] = {"instruction_set": _pyconv.get_instruction_set(), "threads": _pyconv.get_num_threads()}
+    current = vars(settings) | native
     configure(**changes)
     try:
         yield

@@ -75,7 +75,7 @@ class Graph:
     ) -> list[Var]:
         """Add a call that runs at `position`, or as soon as a user needs it. Returns its results."""
         node = Node(op, inputs, scalars, position)
-        node.outputs = [Var(meta, node) for meta in metas or op.results(*(var and var.meta for var in inputs))]
+        node.outputs = [Var(meta, node) for meta in metas or op.results(*(v.meta if v else None for v in inputs))]
         for var in filter(None, inputs):
             var.users.append(node)
         self.nodes[node] = None

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar
 
 import _pyconv
 
+from pyconv import dtypes
 from pyconv.devices import device
-from pyconv.dtypes import dtype
 
 if TYPE_CHECKING:
     from typing_extensions import dataclass_transform
@@ -33,6 +33,7 @@ class Size(tuple[int, ...]):
     __slots__ = ()
 
     def numel(self) -> int:
+        """The product of the sizes."""
         return math.prod(self)
 
     def __repr__(self) -> str:
@@ -43,14 +44,14 @@ class Meta(NamedTuple):
     """All that a shape rule knows of a tensor."""
 
     shape: tuple[int, ...]
-    dtype: dtype
+    dtype: dtypes.dtype
     device: device
 
     @property
     def nbytes(self) -> int:
         return math.prod(self.shape) * self.dtype.itemsize
 
-    def like(self, shape: Sequence[int] | None = None, dtype: dtype | None = None) -> Meta:
+    def like(self, shape: Sequence[int] | None = None, dtype: dtypes.dtype | None = None) -> Meta:
         return Meta(self.shape if shape is None else tuple(shape), dtype or self.dtype, self.device)
 
     def __str__(self) -> str:

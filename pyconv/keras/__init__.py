@@ -1,7 +1,7 @@
 """Keras's way of working, on `pyconv.nn`: stack layers, `compile`, `fit`. See docs/keras.md."""
 
 import importlib
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pyconv.keras import (
     activations,
@@ -42,7 +42,14 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> Any:
+def _load_on_first_use(name: str) -> Any:
     if name in ("applications", "wrappers"):  # slow to import
         return importlib.import_module(f"pyconv.keras.{name}")
     raise AttributeError(f"module 'pyconv.keras' has no attribute {name!r}")
+
+
+if TYPE_CHECKING:
+    from pyconv.keras import applications as applications
+    from pyconv.keras import wrappers as wrappers
+else:
+    __getattr__ = _load_on_first_use

@@ -117,7 +117,7 @@ class Batches:
                 parts = batch if isinstance(batch, list | tuple) else (batch,)
                 if not 1 <= len(parts) <= 3:
                     raise ValueError(f"a batch must be x, (x, y) or (x, y, sample_weight), but has {len(parts)} parts")
-                x, y, sample_weight, *_ = *parts, None, None
+                x, y, sample_weight = [*parts, None, None][:3]
                 yield x, y, sample_weight
         finally:
             if isinstance(self.source, DataLoader):

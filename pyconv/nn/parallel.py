@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from pyconv._tensor import Tensor
-from pyconv.autograd.backward import observers
+from pyconv.autograd.backward_pass import observers
 from pyconv.nn.module import Module
 from pyconv.ops.modes import modes
 
@@ -89,6 +89,7 @@ class DistributedDataParallel(Module):
             self.require_backward_grad_sync = before
 
     def after_backward(self, reached: Sequence[Tensor], retained: bool) -> None:
+        """Average the gradients over the ranks. Autograd calls this."""
         if not self.require_backward_grad_sync or not self._backwards_due:
             return
         ids = set(map(id, reached))

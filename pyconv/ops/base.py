@@ -141,18 +141,22 @@ class TensorBase:
 
     @property
     def shape(self) -> Size:
+        """The size of each dimension."""
         return self._meta.shape  # type: ignore[return-value]
 
     @property
     def dtype(self) -> dtypes.dtype:
+        """The type of the elements."""
         return self._meta.dtype
 
     @property
     def device(self) -> device:
+        """Where the elements live."""
         return self._meta.device
 
     @property
     def ndim(self) -> int:
+        """The number of dimensions."""
         return len(self._meta.shape)
 
     @staticmethod
@@ -230,7 +234,7 @@ def dimension(dim: int, rank: int) -> int:
     return int(dim) % span
 
 
-def as_shape(sizes: Sequence[Any]) -> Ints:
+def as_shape(sizes: Sequence[Any] | NDArray[Any]) -> Ints:
     """The integers of `f(2, 3)` or `f((2, 3))`."""
     if len(sizes) == 1 and isinstance(sizes[0], (tuple, list, np.ndarray)):
         sizes = sizes[0]

@@ -22,6 +22,8 @@ from pyconv.ops.writes import assign
 if TYPE_CHECKING:
     from pyconv._tensor import Tensor
 
+    Maker = Callable[..., Tensor]
+
 
 class Arange(Op):
     length: int
@@ -81,9 +83,9 @@ def _constant(name: str, doc: str, number: float) -> Callable[..., Tensor]:
     return documented(create, name, f"{doc} Takes the options of `full`.")
 
 
-zeros = _constant("zeros", "A tensor of zeros.", 0.0)
-ones = _constant("ones", "A tensor of ones.", 1.0)
-empty = _constant("empty", "A tensor that is yet to be filled; here it holds zeros.", 0.0)
+zeros: Maker = _constant("zeros", "A tensor of zeros.", 0.0)
+ones: Maker = _constant("ones", "A tensor of ones.", 1.0)
+empty: Maker = _constant("empty", "A tensor that is yet to be filled; here it holds zeros.", 0.0)
 
 
 def options_like(x: Tensor, options: dict[str, Any]) -> dict[str, Any]:
@@ -112,8 +114,11 @@ def _new(create: Callable[..., Tensor]) -> Callable[..., Tensor]:
 
 
 zeros_like, ones_like, empty_like, full_like = like(zeros), like(ones), like(empty), like(full)
-new_zeros, new_ones, new_empty, new_full = _new(zeros), _new(ones), _new(empty), _new(full)
-new_tensor = _new(convert.tensor)
+new_zeros: Maker = _new(zeros)
+new_ones: Maker = _new(ones)
+new_empty: Maker = _new(empty)
+new_full: Maker = _new(full)
+new_tensor: Maker = _new(convert.tensor)
 
 
 def frombuffer(buffer: Any, *, dtype: dtypes.dtype, count: int = -1, offset: int = 0) -> Tensor:

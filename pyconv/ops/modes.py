@@ -7,7 +7,7 @@ import functools
 import inspect
 import threading
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar, cast, overload
 
 from pyconv import dtypes
 from pyconv.devices import device
@@ -61,6 +61,10 @@ class _Mode:
 class no_grad(_Mode):
     """Track no gradients in a `with` block or a decorated function."""
 
+    @overload
+    def __new__(cls) -> no_grad: ...
+    @overload
+    def __new__(cls, function: Function) -> Function: ...  # type: ignore[misc]
     def __new__(cls, function: Callable[..., Any] | None = None) -> Any:
         self = super().__new__(cls)
         return self(function) if callable(function) else self

@@ -71,6 +71,7 @@ class RandomSampler(Sampler[int]):
 
     @property
     def num_samples(self) -> int:
+        """How many indices a pass gives."""
         return self._count or len(self.data_source)
 
     def __iter__(self) -> Iterator[int]:

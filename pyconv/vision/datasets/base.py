@@ -58,6 +58,7 @@ class ArrayDataset(VisionDataset):
 
     @property
     def class_to_idx(self) -> dict[str, int]:
+        """Each class's number, by its name."""
         return {name: index for index, name in enumerate(self.classes)}
 
     def __len__(self) -> int:

@@ -141,4 +141,5 @@ def _pads(call: _Call) -> bool:
         np.array(as_pair(name, getattr(layer, name, 1))) for name in ("kernel_size", "stride", "dilation")
     )
     reach = (np.array(call.output.shape[2:]) - 1) * stride + (kernel - 1) * dilation + 1
-    return (not isinstance(layer.padding, str) and np.any(layer.padding)) or bool((reach > call.input.shape[2:]).any())
+    padded = not isinstance(layer.padding, str) and np.any(layer.padding)
+    return bool(padded or (reach > call.input.shape[2:]).any())

@@ -109,9 +109,7 @@ def chosen_state(options: Any, weights: Choice, pretrained: bool, progress: bool
 
 def loaded(model: Model, state: dict[str, Any] | None) -> Model:
     if state is not None:
-        # Checkpoints from before batch norm counted its batches lack the counts.
-        counts = {key: value for key, value in model.state_dict().items() if key.endswith("num_batches_tracked")}
-        model.load_state_dict(counts | state)
+        model.load_state_dict(state)
     return model
 
 
