@@ -26,6 +26,7 @@ GROUPS = {
     "epoch": Group("Import, an epoch and a test", "processes.epoch_rows", "s", MODES),
     "scripts": Group("A step of an unedited script", "processes.script_rows", "ms", MODES),
     "fit": Group("An epoch of `fit`", "fit.rows", "ms", {"own loop": "own loop", "default": "Keras"}),
+    "tasks": Group("A step of detection or style transfer", "tasks.rows", "ms", MODES),
     "start": Group("From a fresh process", "processes.start_rows", "s", MODES),
     "loading": Group(
         "Loading",

@@ -21,7 +21,7 @@ from pyconv.vision import datasets, detection, transforms
 
 
 class Scenes(Dataset):
-    """Up to five digits a scene, from a seventh to two fifths of its height, over noise. An index is always one scene."""
+    """Up to five digits a scene, from a seventh to two fifths of its height, over noise. An index fixes a scene."""
 
     def __init__(self, digits, count, size, seed):
         images, labels = (torch.cat(column).numpy() for column in zip(*DataLoader(digits, 1000)))

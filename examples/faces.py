@@ -1,7 +1,8 @@
 """Train a face embedding, then verify and identify people that it has never seen.
 
---data has a subfolder of cropped faces for each person. A quarter of the people are held out to test, and a fifth to
-choose the thresholds.
+--data has a subfolder of cropped faces for each person. A quarter of the people are held out to test. The others form
+three folds. Each of three networks trains on two folds, and the thresholds are chosen on the fold that it has not
+seen. The test uses the three networks together.
 """
 
 import argparse
@@ -15,12 +16,14 @@ from tqdm.auto import tqdm
 from training import best_device
 
 import pyconv as torch
-from pyconv import nn, optim
+from pyconv import optim
+from pyconv.nn import functional as F
 from pyconv.utils.data import DataLoader
 from pyconv.vision import datasets, faces, transforms
 
 SIZE = (64, 52)
-MIN_PEOPLE = 10
+FOLDS = 3
+MIN_PEOPLE = 8  # two to test, and two in each fold
 
 
 class Faces(datasets.ArrayDataset):
@@ -39,15 +42,14 @@ def download_orl(folder):
 
 
 def load(folder, rng):
-    """Grey pixels and labels of the people to train on, to choose thresholds on and to test on; and their names."""
+    """Grey pixels, labels and names; then the labels of the people to test on, and of those in each fold."""
     data = datasets.ImageFolder(folder, transforms.Compose([transforms.Resize(SIZE), transforms.Grayscale()]))
     pixels, labels = np.stack([np.asarray(image) for image, _ in data]), np.array(data.targets)
     people = rng.permutation(np.flatnonzero(np.bincount(labels) > 1))
     if len(people) < MIN_PEOPLE:
         raise SystemExit(f"{folder} has {len(people)} people with two pictures or more; it takes {MIN_PEOPLE}")
-    test, tuning, train = np.split(people, np.cumsum([len(people) // 4, len(people) // 5]))
-    parts = [np.isin(labels, part) for part in (train, tuning, test)]
-    return [(pixels[part], labels[part]) for part in parts], data.classes
+    test, others = np.split(people, [len(people) // 4])
+    return pixels, labels, data.classes, test, np.array_split(others, FOLDS)
 
 
 def train_embedding(pixels, labels, args):
@@ -73,10 +75,14 @@ def train_embedding(pixels, labels, args):
 
 
 @torch.no_grad()
-def embed(model, pixels, device):
-    """The mean embedding of each face and its mirror image."""
+def embed(models, pixels, device):
+    """Each model's mean embedding of a face and its mirror image, side by side, with the length 1."""
+
+    def joined(images):
+        return F.normalize(torch.cat([F.normalize(model(images) + model(images.flip(3))) for model in models], 1))
+
     batches = (batch.to(device)[:, None] / 255 for batch in torch.tensor(pixels).split(256))
-    return torch.cat([nn.functional.normalize(model(batch) + model(batch.flip(3))).cpu() for batch in batches])
+    return torch.cat([joined(batch).cpu() for batch in batches])
 
 
 def pair_distances(embeddings, labels):
@@ -96,6 +102,20 @@ def identify(embeddings, labels, threshold):
         gallery.add(index, embeddings[index])
     asked = np.setdiff1d(np.arange(len(labels)), gallery.names).tolist()
     return asked, gallery.identify(embeddings[asked]), [enrolled.get(labels[index]) for index in asked]
+
+
+def cross_validate(pixels, labels, folds, args):
+    """A model for each fold, and the thresholds for verification and for the gallery."""
+    models, pairs, nearest, known = [], [], [], []
+    for fold in folds:
+        unseen, seen = np.isin(labels, fold), np.isin(labels, np.setdiff1d(np.concatenate(folds), fold))
+        models.append(train_embedding(pixels[seen], labels[seen], args))
+        embeddings = embed(models[-1:], pixels[unseen], args.device)
+        pairs.append(pair_distances(embeddings, labels[unseen]))
+        _, matches, truths = identify(embeddings, labels[unseen], np.inf)
+        nearest += [match.distance for match in matches]
+        known += [truth is not None for truth in truths]
+    return models, faces.best_threshold(*map(torch.cat, zip(*pairs))), faces.best_threshold(nearest, known)
 
 
 def draw(distances, same, threshold, lookups, pixels, names, path):
@@ -132,28 +152,26 @@ def main():
     args = parser.parse_args()
     if args.download == bool(args.data):
         parser.error("pass either --data DIR or --download")
+    if args.steps < 1:
+        parser.error("--steps must be at least 1")
     if args.download:
         args.data = Path("data/olivetti")
         download_orl(args.data)
 
     torch.manual_seed(args.seed)
     rng = np.random.default_rng(args.seed)
-    parts, classes = load(args.data, rng)
-    print("People: {} to train on, {} for the thresholds, {} to test.".format(*(len(set(who)) for _, who in parts)))
+    pixels, labels, classes, test, folds = load(args.data, rng)
+    print(f"{sum(map(len, folds))} people to train and choose thresholds on, and {len(test)} to test.")
     start = time.perf_counter()
-    model = train_embedding(*parts[0], args)
+    models, threshold, gallery_threshold = cross_validate(pixels, labels, folds, args)
     print(f"Trained on the {args.device} in {time.perf_counter() - start:.1f} s.")
 
-    tuning, test = ((embed(model, pixels, args.device), labels) for pixels, labels in parts[1:])
-    threshold = faces.best_threshold(*pair_distances(*tuning))
-    _, matches, truths = identify(*tuning, np.inf)
-    known = [truth is not None for truth in truths]
-    gallery_threshold = faces.best_threshold([match.distance for match in matches], known)
-
-    distances, same = pair_distances(*test)
-    lookups = list(zip(*identify(*test, gallery_threshold)))
+    pixels, labels = pixels[np.isin(labels, test)], labels[np.isin(labels, test)]
+    embeddings = embed(models, pixels, args.device)
+    distances, same = pair_distances(embeddings, labels)
+    lookups = list(zip(*identify(embeddings, labels, gallery_threshold)))
     shown = [lookups[index] for index in rng.permutation(len(lookups))[:10]]
-    draw(distances, same, threshold, shown, parts[2][0], [classes[label] for label in parts[2][1]], args.plot)
+    draw(distances, same, threshold, shown, pixels, [classes[label] for label in labels], args.plot)
     print(f"The picture is in {args.plot}.")
     print(f"one-shot accuracy, with strangers: {np.mean([match.name == truth for _, match, truth in lookups]):.4f}")
     print(f"verification accuracy: {((distances <= threshold) == same).float().mean().item():.4f}")

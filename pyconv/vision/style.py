@@ -128,8 +128,9 @@ def stylize(
         return loss
 
     if optimizer == "lbfgs":
-        rate = 1.0 if lr is None else lr
-        optim.LBFGS([image], rate, steps, steps + 1, tolerance_grad=0, history_size=20).step(evaluate)
+        # The line search seldom needs a second try, and without it a run can blow up.
+        options: dict[str, Any] = {"tolerance_grad": 0, "history_size": 20, "line_search_fn": "strong_wolfe"}
+        optim.LBFGS([image], 1.0 if lr is None else lr, steps, steps, **options).step(evaluate)
     else:
         adam = optim.Adam([image], 0.03 if lr is None else lr)
         for _ in range(steps):

@@ -30,7 +30,7 @@ _LARGEST_LOG_SIZE = 10.0  # keeps an untrained network's boxes finite
 
 
 class GridDetector(nn.Module):
-    """A small network whose cells each see about 9 x 9 cells. `stride` is a power of two; large objects need 16 or 32."""
+    """A small network whose cells each see about 9 x 9 cells. `stride` is a power of two; large objects need more."""
 
     def __init__(self, num_classes: int, in_channels: int = 3, stride: int = 8, width: int = 16) -> None:
         super().__init__()

@@ -53,5 +53,6 @@ def plot_detections(
             axes.fill([left, right, right, left], [top, top, bottom, bottom], fill=False, color=color, linewidth=1.3)
             text = literal(classes[label] if classes else label) + (scores[k] if scores else "")
             tag = {"facecolor": color, "linewidth": 0, "pad": 1}
-            axes.text(left, top, text, color="white", size=7, weight="bold", va="bottom", bbox=tag, in_layout=False)
+            side = "bottom" if top > 0.06 * axes.get_ylim()[0] else "top"  # inside a box that reaches the image's top
+            axes.text(left, top, text, color="white", size=7, weight="bold", va=side, bbox=tag, in_layout=False)
     return saved(figure, path)
