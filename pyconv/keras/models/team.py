@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import pyconv
 from pyconv._tensor import Tensor
-from pyconv.autograd.backward import observers
+from pyconv.autograd.backward_pass import observers
 from pyconv.distributed import replicas, shares
 from pyconv.distributed.job import Job
 from pyconv.keras import ranks
