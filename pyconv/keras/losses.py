@@ -57,6 +57,7 @@ class Loss(Configurable):
         self.name = name or snake_case(type(self).__name__)
 
     def call(self, y_true: Tensor, y_pred: Tensor) -> Any:
+        """Each sample's loss."""
         raise NotImplementedError(f"{type(self).__name__} must define call")
 
     def __call__(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> Any:

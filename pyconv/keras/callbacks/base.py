@@ -26,9 +26,11 @@ class Callback:
     _only_writes = False  # so, among several ranks, only the first runs it
 
     def set_model(self, model: Any) -> None:
+        """Called before any event."""
         self.model = model
 
     def set_params(self, params: dict[str, Any]) -> None:
+        """Called before any event, with the run's settings."""
         self.params = params
 
     def _nothing(self, *arguments: Any, **named: Any) -> None:
@@ -67,10 +69,12 @@ class CallbackList:
         return methods
 
     def call(self, event: str, *arguments: Any) -> None:
+        """Pass an event to each callback."""
         for listener in self.listeners(event):
             listener(*arguments)
 
     def close(self) -> None:
+        """Let each callback release what it holds."""
         self.call("_close")
 
 
