@@ -240,6 +240,11 @@ Launch prepare_dots(const MatmulCall& op, const Product& p, const Activation& ac
   };
 }
 
+bool splits_depth(const MatmulCall& op, int threads) {
+const bool small_result = op.M * op.N <= 128 * 128 && op.K >= 64 * (op.M + op.N);
+return op.K > kMaxDepth || (threads > 1 && op.K >= 8192 * threads && small_result);
+}
+
 Launch prepare_matmul(Call& call);
 
 // A small result from a great depth: pieces of the depth are multiplied as a batch, and then added up in order.
@@ -268,20 +273,22 @@ Launch prepare_pieces(Call& call, const MatmulCall& op, const Activation& activa
     own.slots = slots, own.scratch = sums + sum_floats;
     whole(own);
     if (last) last(own);
-    copy_floats(sums, c, floats);
-    for (int64_t i = 1; i < pieces + (rest > 0); ++i) add_floats(sums + i * floats, c, floats);
-    add_bias_and_activate(frame.data<float>(op.bias), activation, c, op.M, op.N, op.N);
-  };
+    parallel_for(op.M, 1 + 8192 / (pieces * op.N), [&](int64_t begin, int64_t end) {
+for (int64_t at = begin * op.N; at < end * op.N; at += op.N) {
+copy_floats(sums + at, c + at, op.N);
+for (int64_t i = 1; i < pieces + (rest > 0); ++i) add_floats(sums + i * floats + at, c + at, op.N);
+add_bias_and_activate(frame.data<float>(op.bias), activation, c + at, 1, op.N, op.N);
+}
+});
+};
 }
 
 Launch prepare_matmul(Call& call) {
   const MatmulCall op(call);
   const Activation activation = parse_activation(call);
   if (op.c.dtype == DType::Float64) return prepare_double_matmul(call, op, activation);
-  const bool deep = op.K > kMaxDepth || (call.threads > 1 && op.K >= 8192 * call.threads && op.M * op.N <= 128 * 128 &&
-                                         op.K >= 64 * (op.M + op.N));
-  if (deep && op.B == 1) return prepare_pieces(call, op, activation);
-  if (op.K > kMaxDepth) return {};
+  if (op.B == 1 && splits_depth(op, call.threads)) return prepare_pieces(call, op, activation);
+if (op.K > kMaxDepth) return {};
   if (!op.bias && activation.kind == Activation::kNone)
     if (Launch shallow = prepare_shallow_matmul(call, op)) return shallow;
   // Reading an element takes about as long as 16 multiply-adds.
