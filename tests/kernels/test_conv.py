@@ -97,6 +97,7 @@ LARGE = [
     Layer(3, (7, 6), 2, 5, pool="max", activation="relu", extras=False),
     Layer(63, (9, 7), 6, 7, (5, 4), padding=(2, 0, 1, 3), activation="tanh", extras=False),
     Layer(30, (9, 11), 3, 10, pool="avg", residual=False, threads=1),
+    Layer(3, (11, 13), 270, 80, (1, 1), padding=(0, 0, 0, 0)),
     Layer(2, (3, 1100), 2, 7, pool="avg", activation="tanh"),
     Layer(2, (23, 25), 88, 88, groups=88, activation="relu6"),
     Layer(2, (9, 9), 330, 330, stride=(2, 2), groups=330),

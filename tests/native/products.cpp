@@ -100,15 +100,19 @@ bool check_conv(const std::string& target) {
   const int64_t pool = pick({0, 0, 1, 1, 2}), least = pool ? 2 : 1, side = pick({1, 2, 3, 3, 5, 7});
   const bool plain = between(0, 1), depthwise = between(0, 5) == 0;
   const int64_t groups = depthwise ? between(2, 150) : pick({1, 1, 1, 1, 3, 40});
-  const auto channels = [&] { return groups * (depthwise ? 1 : between(1, pick({3, 20, 70, 400}))); };
+  const auto channels = [&] {
+    return groups * (depthwise ? 1 : pick({between(1, pick({3, 20, 70, 400})), between(1, 12), 16 * between(1, 6)}));
+  };
   int64_t N, C, K, input[2], taps[2];
   std::vector<int64_t> stride(2), padding(2), dilation(2), output(2);
   do {
     N = between(1, pick({2, 20, 100})), C = channels(), K = channels();
     for (int i = 0; i < 2; ++i) {
-      input[i] = between(1, pick({6, 30, 30, 300})), taps[i] = plain ? side : between(1, 5), padding[i] = between(0, 3);
+      input[i] = between(1, pick({6, 30, 30, 300})), taps[i] = plain ? side : between(1, 5),
+      padding[i] = taps[i] == 1 && plain ? 0 : between(0, 3);
       stride[i] = plain ? 1 : between(1, 3), dilation[i] = plain ? 1 : pick({1, 1, 2, 3});
-      output[i] = (input[i] + padding[i] + between(0, 3) - (taps[i] - 1) * dilation[i] - 1 + stride[i]) / stride[i];
+      output[i] =
+          (input[i] + padding[i] + pick({0, 0, 0, 1, 3}) - (taps[i] - 1) * dilation[i] - 1 + stride[i]) / stride[i];
     }
   } while (output[0] < least || output[1] < least || N * input[0] * input[1] * (C + K) > 5e5 ||
            N * output[0] * output[1] * taps[0] * taps[1] * C / groups * K > 1e7);

@@ -22,6 +22,7 @@ namespace {
 constexpr int64_t kChunkPixels = 256;
 constexpr int64_t kPanelFloats = 8 << 10;  // of packed dy, which should stay in the L1 cache
 constexpr int64_t kBlockColumns = 256;
+constexpr int64_t kPackingRows = 160;  // with no more than these to use it, packing dy does not pay
 constexpr int64_t kLargeFilter = 128 << 10;
 constexpr int64_t kPatchChannels = 256;  // at stride 1
 
@@ -92,6 +93,13 @@ class WeightGrad {
     return blocks;
   }
 
+  // Then x is its own patch.
+  bool is_pointwise() const {
+    const auto plain = [](const ConvAxis& axis) { return axis.stride == 1 && axis.padding == 0; };
+    return shape_.R * shape_.S == 1 && plain(shape_.rows) && plain(shape_.columns) && shape_.P == shape_.H &&
+           shape_.Q == shape_.W && shape_.pool == FusedPool::None;
+  }
+
   int64_t patch_channels(const Block& block) const {
     const Panel& last = panels_[block.end - 1];
     return last.channel - panels_[block.begin].channel + (is_depthwise(shape_) ? last.columns : block.inputs);
@@ -157,11 +165,18 @@ class WeightGrad {
     for (int64_t i = block.begin; i < block.end; ++i) tiles += panels_[i].tiles(rows);
 
     Tile tile;
-    tile.a_rows = a_rows, tile.c_rows = c_rows, tile.b = packed;
+    tile.a_rows = a_rows, tile.c_rows = c_rows;
     for (int64_t index = begin; index < end; ++index) {
       const Chunk chunk = chunks_[index];
-      patch_.fill(x, chunk, patch_channels(block), patch);
-      list_runs(chunk, runs, tile);
+      const int64_t at = chunks_.stored_offset(chunk);
+      const float* inputs = patch;
+      if (is_pointwise()) {
+        inputs = x + at / shape_.K * shape_.C;
+        tile.a_step = shape_.C, tile.length = chunk.pixels();
+      } else {
+        patch_.fill(x, chunk, patch_channels(block), patch);
+        list_runs(chunk, runs, tile);
+      }
       Lookahead ahead;
       if (index + 1 < end) {
         const Chunk next = chunks_[index + 1];
@@ -172,9 +187,15 @@ class WeightGrad {
       }
       for (int64_t i = block.begin; i < block.end; ++i) {
         const Panel& panel = panels_[i];
-        pack_gradient(data, chunk, panel, packed);
-        if (dbias) add_rows(packed, chunk.pixels(), panel.columns, panel.width(), dbias + panel.column);
-        tile.a = patch + panel.channel - first.channel, tile.b_step = panel.width(), tile.columns = panel.columns;
+        if (rows <= kPackingRows && shape_.pool == FusedPool::None && shape_.K % kLanes == 0 &&
+            panel.columns % kLanes == 0) {
+          tile.b = data.dy + at + panel.column, tile.b_step = shape_.K;
+        } else {
+          pack_gradient(data, chunk, panel, packed);
+          tile.b = packed, tile.b_step = panel.width();
+        }
+        if (dbias) add_rows(tile.b, chunk.pixels(), panel.columns, tile.b_step, dbias + panel.column);
+        tile.a = inputs + panel.channel - first.channel, tile.columns = panel.columns;
         tile.c = data.dw + panel.column, tile.addend = index == begin ? nullptr : tile.c;
         multiply_rows(tile, rows, is_depthwise(shape_), ahead);
       }
