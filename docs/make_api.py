@@ -158,17 +158,16 @@ class Reference:
         return f"- **`{names[0]}`**{code(filter(None, [signature(item, bound)]))}: {description(item)}{also}"
 
     def _members(self, owner: str, kind: type) -> Iterator[str]:
-        """The methods and properties that a class adds to those of its public bases."""
+        """The methods and properties that a class adds to those of its public bases, or describes anew."""
         bases = [base for base in kind.__mro__[1:] if base in self._public or not is_ours(base)]
+        own = [each for each in kind.__mro__ if not any(issubclass(base, each) for base in bases)]
         members, static = {}, set()
-        for name in dir(kind):
-            member = inspect.getattr_static(kind, name, None)
-            function = getattr(member, "__func__", member)
-            ours = is_ours(member.fget if isinstance(member, property) else function)
-            usable = inspect.isfunction(function) or isinstance(member, property)
-            private = name.startswith("_") or getattr(function, "__name__", "").startswith("_")
-            if usable and ours and not private and not any(hasattr(base, name) for base in bases):
-                members[name] = function
+        for name, member in (pair for each in reversed(own) for pair in vars(each).items()):
+            function = member.fget if isinstance(member, property) else getattr(member, "__func__", member)
+            if not inspect.isfunction(function) or not is_ours(function) or "_" in (name[0], function.__name__[0]):
+                continue
+            if function.__doc__ or not (name in members or any(hasattr(base, name) for base in bases)):
+                members[name] = member if isinstance(member, property) else function
                 static |= {name} if isinstance(member, staticmethod) else set()
         in_place = sorted(name for name, member in members.items() if description(member).endswith("`, in place."))
         described = grouped(pair for pair in members.items() if pair[0] not in in_place)

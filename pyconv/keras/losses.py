@@ -12,6 +12,12 @@ from pyconv.keras.tensors import as_tensor, default_device, recall
 from pyconv.nn import functional as F
 from pyconv.ops.checks import require
 
+__all__ = [
+    "BinaryCrossentropy", "CategoricalCrossentropy", "Loss", "MeanAbsoluteError", "MeanSquaredError",
+    "SparseCategoricalCrossentropy", "binary_crossentropy", "categorical_crossentropy", "get", "mae",
+    "mean_absolute_error", "mean_squared_error", "mse", "sparse_categorical_crossentropy",
+]  # fmt: skip
+
 _EPSILON = 1e-7  # how near a probability may come to 0 or 1
 _NO_CLASS = -(2**62)  # for `ignore_index`, whose default would let a label of -100 pass
 

@@ -32,6 +32,8 @@ from pyconv.vision.io import load_image
 from pyconv.vision.transforms import operations
 from pyconv.vision.transforms.images import Images
 
+__all__ = ["ImageDataGenerator", "ImageIterator", "array_to_img", "img_to_array", "load_img", "save_img"]
+
 
 def load_img(
     path: Folder, color_mode: str = "rgb", target_size: Sequence[int] | None = None, interpolation: str = "nearest"
