@@ -45,7 +45,6 @@ def own_loop(x: np.ndarray, y: np.ndarray, batch: int, device: str) -> Entry:
 
 
 def measure(batch: int, steps: int, options: Options) -> Figures:
-    os.environ.setdefault("KERAS_BACKEND", "torch")
     import keras
 
     rng = np.random.default_rng(0)
@@ -61,5 +60,8 @@ def measure(batch: int, steps: int, options: Options) -> Figures:
 
 
 def rows(options: Options) -> Rows:
-    sizes = ((32, 100), (320, 10))
-    return {f"fashion, {steps} batches of {batch}": partial(measure, batch, steps, options) for batch, steps in sizes}
+    backend = os.environ.setdefault("KERAS_BACKEND", "torch")
+    return {
+        f"fashion, {steps} batches of {batch}; Keras on {backend}": partial(measure, batch, steps, options)
+        for batch, steps in ((32, 100), (320, 10))
+    }

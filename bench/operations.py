@@ -154,7 +154,7 @@ def bind(mode: Mode, call: str, tensors: dict[str, Any]) -> Callable[[], Any]:
 def entry(mode: Mode, call: str, arrays: dict[str, np.ndarray], backward: bool) -> Entry:
     tensors = {name: place(mode, name, array) for name, array in arrays.items()}
     leaves = [tensors[name].requires_grad_() for name in arrays if backward and name in SHAPES]
-    forward, gradients = bind(mode, call, tensors), mode.lib.autograd.grad
+    forward = bind(mode, call, tensors)
     finish = pyconv.engine.flush if mode.name == "pyconv" else lambda: None
     if backward:
         like = forward().detach()
@@ -164,7 +164,10 @@ def entry(mode: Mode, call: str, arrays: dict[str, np.ndarray], backward: bool) 
     def run() -> list[Any]:
         results = [forward()]
         if backward:
-            results += gradients(results[0], leaves, upstream)
+            results[0].backward(upstream)
+            for leaf in leaves:
+                results.append(leaf.grad)
+                leaf.grad = None
         finish()  # while the results are held, or pyconv would skip the work
         return results
 

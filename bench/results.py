@@ -1,5 +1,6 @@
 """The results file: the figures of all runs on one machine and device, with the newest of each row."""
 
+import contextlib
 import dataclasses
 import importlib.metadata
 import json
@@ -52,6 +53,8 @@ def describe_machine(device: str) -> dict[str, str]:
     hardware = f"{processor}, {pyconv.get_num_threads()} threads, {_pyconv.get_instruction_set()} kernels"
     if device == "cuda":
         hardware = f"{pyconv.cuda.get_device_name()} beside {hardware}"
-    installed = {each.name.lower(): each.version for each in importlib.metadata.distributions()}
-    versions = [f"pyconv {pyconv.__version__}", *(f"{name} {installed[name]}" for name in PACKAGES if name in installed)]
+    versions = [f"pyconv {pyconv.__version__}"]
+    for name in PACKAGES:
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            versions.append(f"{name} {importlib.metadata.version(name)}")
     return {"hardware": hardware, "versions": ", ".join([*versions, f"Python {platform.python_version()}"])}

@@ -60,8 +60,17 @@ def summary(results: Results) -> str:
     for key, rows in results.groups.items():
         ratios = sorted(speedups(row)[0] for row in rows.values())
         spread = map(ratio, (ratios[0], ratios[len(ratios) // 2], ratios[-1]))
-        lines.append([GROUPS[key].title, str(len(ratios)), str(sum(each < 1 for each in ratios)), *spread])
-    return markdown(["Against default settings", "rows", "slower", "× least", "× median", "× most"], lines)
+        lines.append(
+            [
+                GROUPS[key].title,
+                str(len(ratios)),
+                *(str(sum(each < bound for each in ratios)) for bound in (1, 0.9)),
+                *spread,
+            ]
+        )
+    return markdown(
+        ["Against default settings", "rows", "under 1×", "under 0.9×", "× least", "× median", "× most"], lines
+    )
 
 
 def sections(results: Results) -> dict[str, str]:
