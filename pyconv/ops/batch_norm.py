@@ -37,7 +37,7 @@ def _channels_last(rank: int) -> tuple[int, ...]:
     return 0, *range(2, rank), 1
 
 
-def _as_map(b: Builder, array: Array | None, kind: dtypes.dtype | None = None) -> Array | None:
+def as_map(b: Builder, array: Array | None, kind: dtypes.dtype | None = None) -> Array | None:
     """An (N,C,...) value as the kernels' dense (N,H,W,C)."""
     if array is None:
         return None
@@ -46,7 +46,7 @@ def _as_map(b: Builder, array: Array | None, kind: dtypes.dtype | None = None) -
     return b.dense(array, _channels_last(len(array.shape)), kind).strided(shape, layout.dense_strides(shape))
 
 
-def _new_map(b: Builder, meta: Meta, kind: dtypes.dtype, old: Array | None = None) -> Array:
+def new_map(b: Builder, meta: Meta, kind: dtypes.dtype, old: Array | None = None) -> Array:
     """A channels-last result that may take the memory of `old`, an input of the same shape."""
     order = _channels_last(len(meta.shape))
     return b.empty(meta.shape, kind, order, reuses=[old and b.dense(old, order, kind)])
@@ -76,7 +76,7 @@ class BatchStatistics(Op):
         if not x.size:
             return b.empty(shape, kind), b.empty(shape, kind), *old
         results = b.empty(shape, kind), b.empty(shape, kind), *(b.empty(shape, kind, reuses=[each]) for each in old)
-        reads = {"x": _as_map(b, x, kind)} | dict(zip(("old_mean", "old_var"), old, strict=False))
+        reads = {"x": as_map(b, x, kind)} | dict(zip(("old_mean", "old_var"), old, strict=False))
         writes = dict(zip(("mean", "invstd", "new_mean", "new_var"), results, strict=False))
         scalars = dict(zip(("eps", "momentum"), b.scalars, strict=True))
         b.emit("batch_norm_stats", reads, writes, {"biased": int(self.biased)}, scalars)
@@ -109,7 +109,7 @@ def _reads(b: Builder, x: Array, *others: Array | None) -> dict[str, Array | Non
     *vectors, residual = others
     kind = dtypes.arithmetic(x.dtype)
     named = zip(("mean", "invstd", "weight", "bias"), vectors, strict=True)
-    maps = {"x": _as_map(b, x, kind), "residual": _as_map(b, residual, kind)}
+    maps = {"x": as_map(b, x, kind), "residual": as_map(b, residual, kind)}
     return maps | {name: vector and b.dense(vector, dtype=kind) for name, vector in named}
 
 
@@ -132,9 +132,9 @@ class BatchNorm(_Normalisation):
         return dx, None, None, dweight, dbias
 
     def lower(self, b: Builder, x: Array, *others: Array | None) -> Sequence[Array | None]:
-        y = _new_map(b, b.result(), dtypes.arithmetic(x.dtype), x)
-        winners = _new_map(b, b.result(1), dtypes.uint8) if self.pool == "max" and b.wanted(1) else None
-        writes = {"y": _as_map(b, y), "winners": _as_map(b, winners)}
+        y = new_map(b, b.result(), dtypes.arithmetic(x.dtype), x)
+        winners = new_map(b, b.result(1), dtypes.uint8) if self.pool == "max" and b.wanted(1) else None
+        writes = {"y": as_map(b, y), "winners": as_map(b, winners)}
         b.emit("batch_norm_apply", _reads(b, x, *others), writes, self.attributes)
         return (y, winners)[: len(b.node.outputs)]
 
@@ -149,11 +149,11 @@ class BatchNormGrad(_Normalisation):
         self, b: Builder, dy: Array, winners: Array | None, x: Array, *others: Array | None
     ) -> Sequence[Array | None]:
         kind = dtypes.arithmetic(x.dtype)
-        dx = _new_map(b, b.result(0), kind, x) if b.wanted(0) else None
+        dx = new_map(b, b.result(0), kind, x) if b.wanted(0) else None
         dweight, dbias = (b.empty(x.shape[1:2], kind) if b.wanted(index) else None for index in (1, 2))
-        dresidual = _new_map(b, b.result(3), kind, dy) if b.wanted(3) else None
-        reads = _reads(b, x, *others) | {"dy": _as_map(b, dy, kind), "winners": _as_map(b, winners)}
-        writes = {"dx": _as_map(b, dx), "dweight": dweight, "dbias": dbias, "dresidual": _as_map(b, dresidual)}
+        dresidual = new_map(b, b.result(3), kind, dy) if b.wanted(3) else None
+        reads = _reads(b, x, *others) | {"dy": as_map(b, dy, kind), "winners": as_map(b, winners)}
+        writes = {"dx": as_map(b, dx), "dweight": dweight, "dbias": dbias, "dresidual": as_map(b, dresidual)}
         b.emit("batch_norm_grad", reads, writes, self.attributes)
         return dx, dweight, dbias, dresidual
 

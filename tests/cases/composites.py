@@ -34,7 +34,20 @@ case(
     x=normal(2, 6, 3, 4, mean=3),
     w=uniform(6),
     b=normal(6),
+    tags=("tuned",),
 )
+# Threads share one sample, take uneven numbers of whole ones, and add many rows in parts.
+for shape in (1, 10, 47, 53), (9, 10, 15, 17), (3, 10, 700), (1900, 10):
+    case(
+        "F.group_norm(x, 2, w, b), F.group_norm(x.detach(), 1, None, b)",
+        name=str(shape),
+        x=normal(*shape, mean=3),
+        w=uniform(10),
+        b=normal(10),
+    )
+case("F.layer_norm(x, (3, 1111), w)", x=normal(5, 3, 1111, mean=20), w=normal(3, 1111))
+case("x.view(2, 2, 3, 4, 5).transpose(1, 2).reshape(2, 6, 4, 5) * 2", x=normal(2, 6, 4, 5))
+case("F.max_pool2d(x, 1).view(2, 2, 3, 4, 5).transpose(1, 2).reshape(2, 6, 4, 5).relu()", x=normal(2, 6, 4, 5))
 case("F.embedding(i, w), F.embedding(i, w, -2)", i=integers(3, 6, high=4), w=normal(4, 5))
 
 for reduction in ("mean", "sum", "none"):

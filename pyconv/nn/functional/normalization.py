@@ -1,4 +1,4 @@
-"""Normalisations written in the general tensor functions, which the planner fuses."""
+"""Normalisations. Where no kernel serves, they are written in the general tensor functions, which the planner fuses."""
 
 from __future__ import annotations
 
@@ -7,22 +7,19 @@ from collections.abc import Sequence
 
 from pyconv._tensor import Tensor
 from pyconv.nn.functional.precision import narrowed
+from pyconv.ops.base import apply_many
 from pyconv.ops.batch_norm import batch_norm
 from pyconv.ops.composite import widened, with_gradient
+from pyconv.ops.group_norm import GroupNorm, has_kernel
 from pyconv.ops.padding import pad
 
 
-def _per_channel(name: str, values: Tensor, input: Tensor) -> Tensor:
-    if tuple(values.shape) != (input.shape[1],):
-        raise RuntimeError(f"{name}: expected {values.numel()} channels, got an input of shape {tuple(input.shape)}")
-    return values.reshape(-1, *[1] * (input.ndim - 2))
-
-
-def _scale_and_shift(name: str, input: Tensor, weight: Tensor | None, bias: Tensor | None) -> tuple[Tensor, Tensor]:
-    return (
-        input.new_ones(()) if weight is None else _per_channel(name, weight, input),
-        input.new_zeros(()) if bias is None else _per_channel(name, bias, input),
-    )
+def _check_channels(name: str, input: Tensor, *vectors: Tensor | None) -> None:
+    for values in vectors:
+        if values is not None and values.shape != (input.shape[1],):
+            raise RuntimeError(
+                f"{name}: expected {values.numel()} channels, got an input of shape {tuple(input.shape)}"
+            )
 
 
 def _over_space(x: Tensor) -> Tensor:
@@ -37,11 +34,14 @@ def _over_group(x: Tensor, groups: int) -> Tensor:
     return grouped.mean(2, keepdim=True).expand_as(grouped).reshape(x.shape)
 
 
-def _standardised(x: Tensor, groups: int, scale: Tensor, shift: Tensor, eps: float) -> tuple[Tensor, Tensor, Tensor]:
-    """Group norm's result, mean and variance.
-
-    Every pass over the whole map works channel by channel, along its memory; only small tensors are regrouped.
-    """
+def _standardised(x: Tensor, groups: int, weight: Tensor | None, bias: Tensor | None, eps: float) -> Sequence[Tensor]:
+    """Group norm's result, and the (N, groups) means and variances."""
+    if has_kernel(x, weight, bias):
+        return apply_many(GroupNorm(groups, float(eps)), (x, weight, bias))
+    # Every pass over the whole map works channel by channel, along its memory; only small tensors are regrouped.
+    spread = (x.shape[1], *[1] * (x.ndim - 2))
+    scale = x.new_ones(()) if weight is None else weight.reshape(spread)
+    shift = x.new_zeros(()) if bias is None else bias.reshape(spread)
     wide = widened(x.detach())
     mean = _over_group(_over_space(wide), groups)
     centred = wide - mean
@@ -49,7 +49,7 @@ def _standardised(x: Tensor, groups: int, scale: Tensor, shift: Tensor, eps: flo
     inverse = (variance + eps).rsqrt()
     result = centred * (inverse * scale.detach()) + shift.detach()
     with_gradient((result,), (x, scale, shift, mean, inverse), _standardised_gradient, (groups,))
-    return result, mean, variance
+    return result, *(each.flatten(1)[:, :: x.shape[1] // groups or 1] for each in (mean, variance))
 
 
 def _standardised_gradient(
@@ -70,8 +70,8 @@ def group_norm(
     """Normalise each sample over each of `num_groups` groups of its channels."""
     if input.ndim < 2 or num_groups <= 0 or input.shape[1] % num_groups:
         raise RuntimeError(f"group_norm: the channels of {tuple(input.shape)} do not divide into {num_groups} groups")
-    result, _, _ = _standardised(input, num_groups, *_scale_and_shift("group_norm", input, weight, bias), eps)
-    return narrowed(result, input)
+    _check_channels("group_norm", input, weight, bias)
+    return narrowed(_standardised(input, num_groups, weight, bias, eps)[0], input)
 
 
 def instance_norm(
@@ -93,11 +93,12 @@ def instance_norm(
     size = math.prod(input.shape[2:])
     if size == 1:
         raise ValueError(f"{name}: expected more than 1 value in each channel, got shape {tuple(input.shape)}")
-    result, mean, variance = _standardised(input, input.shape[1], *_scale_and_shift(name, input, weight, bias), eps)
+    _check_channels(name, input, weight, bias, running_mean, running_var)
+    result, mean, variance = _standardised(input, input.shape[1], weight, bias, eps)
     for running, batch, correction in ((running_mean, mean, 1.0), (running_var, variance, size / (size - 1))):
         if running is not None:
-            old = _per_channel(name, running.detach(), input)
-            old += momentum * (correction * batch.mean(0) - old)
+            old = running.detach()
+            old += momentum * (correction * batch.detach().mean(0) - old)
     return result.to(input.dtype)
 
 
@@ -114,6 +115,10 @@ def layer_norm(
     if any(tuple(other) != shape for other in given):
         found = ", ".join(str(tuple(other)) for other in given)
         raise RuntimeError(f"layer_norm: the input's end, the weight and the bias must have shape {shape}, got {found}")
+    if has_kernel(input, weight, bias):
+        rows = input.reshape(-1, math.prod(shape))
+        vectors = (None if each is None else each.flatten() for each in (weight, bias))
+        return apply_many(GroupNorm(1, float(eps)), (rows, *vectors))[0].reshape(input.shape)
     wide, dims = widened(input), tuple(range(-len(shape), 0))
     centred = wide - wide.mean(dims, keepdim=True)
     output = centred * ((centred * centred).mean(dims, keepdim=True) + eps).rsqrt()
