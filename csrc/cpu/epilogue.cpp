@@ -30,7 +30,7 @@ void activate_rows(const Activation& activation, float* values, int64_t rows, in
   static constexpr decltype(&activate_rows_as<A::kNone>) kByKind[] = {
       activate_rows_as<A::kNone>,      activate_rows_as<A::kRelu>, activate_rows_as<A::kRelu6>,
       activate_rows_as<A::kLeakyRelu>, activate_rows_as<A::kTanh>, activate_rows_as<A::kSigmoid>,
-      activate_rows_as<A::kSilu>,      activate_rows_as<A::kGelu>};
+      activate_rows_as<A::kSilu>,      activate_rows_as<A::kGelu>, activate_rows_as<A::kHardswish>};
   if (columns == stride) columns *= rows, rows = 1;
   kByKind[activation.kind](activation.slope, values, rows, columns, stride);
 }

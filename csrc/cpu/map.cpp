@@ -1,6 +1,7 @@
 // Interprets the program a block at a time, so that decoding an instruction is paid once for hundreds of elements and
 // the registers stay in the first-level cache. Dense operands are used where they lie; scalars and short broadcasts,
-// such as a value for each channel, are spelled out once a run; the rest is gathered. Limited by memory.
+// such as a value for each channel, are spelled out whenever they change; the rest is gathered. Limited by memory.
+#include "cpu/map_chains.h"
 #include "cpu/map_loops.h"
 #include "cpu/planes.h"
 #include "cpu/simd.h"
@@ -47,10 +48,12 @@ class Interpreter {
  private:
   struct Register {
     MapLoop<T> loop = nullptr;
-    int64_t buffer = 0;   // where in the workspace
-    int64_t period = 0;   // of a scalar or a broadcast that is spelled out
-    int output = -1;      // the loop may write straight to this
-    bool copied = false;  // a load that is also a result: an output may overwrite its tensor first
+    int64_t buffer = 0;            // where in the workspace
+    Sequence::Repetition pattern;  // of a scalar or a broadcast that is spelled out
+    int previous = -1;             // in its chain
+    bool deferred = false;         // computed within the chain of its reader
+    int output = -1;               // the loop may write straight to this
+    bool copied = false;           // a load that is also a result: an output may overwrite its tensor first
   };
 
   const Sequence& tensor(int index) const { return tensors_[sequence_of_[index]]; }
@@ -58,12 +61,34 @@ class Interpreter {
   // An odd number of cache lines apart, lest loads wait for stores to the same place in another page.
   int64_t reserve(int64_t count) { return std::exchange(workspace_, workspace_ + round_up(count, 32) + 16); }
 
-  void compile() {
-    int last_use[MapProgram::kMaxLength], inputs_done = 0;
+  // Where an instruction alone reads a result, the two may run as one chain, at the later one's turn.
+  void find_chains() {
+    int readers[MapProgram::kMaxLength] = {};
+    for (int t = 0; t < program_.outputs; ++t) ++readers[program_.results[t]];
     for (int r = 0; r < program_.length; ++r) {
       const auto [op, a, b, c] = program_.code[r];
+      if (op > Op::scalar) readers[a] += 1, readers[b] += b != a, readers[c] += c != a && c != b;
+    }
+    for (int r = 0; r < program_.length; ++r) {
+      const auto [op, a, b, c] = program_.code[r];
+      for (const int earlier : {a, b}) {
+        if (!can_chain(op) || !can_chain(program_.code[earlier].op) || readers[earlier] > 1) continue;
+        registers_[r].previous = earlier;
+        registers_[earlier].deferred = true;
+        break;
+      }
+    }
+  }
+
+  void compile() {
+    if (std::is_same_v<T, float>) find_chains();
+    int last_use[MapProgram::kMaxLength], inputs_done = 0;
+    for (int r = 0; r < program_.length; ++r) {
       last_use[r] = r;
-      if (op > Op::scalar) last_use[a] = last_use[b] = last_use[c] = r;
+      for (int link = r; link >= 0; link = registers_[link].previous) {
+        const auto [op, a, b, c] = program_.code[link];
+        if (op > Op::scalar) last_use[a] = last_use[b] = last_use[c] = r;
+      }
     }
     for (int r = 0; r < program_.length; ++r) {
       if (program_.code[r].op == Op::load) inputs_done = std::max(inputs_done, last_use[r]);
@@ -79,20 +104,23 @@ class Interpreter {
       const auto [op, a, b, c] = program_.code[r];
       Register& result = registers_[r];
       if (op == Op::scalar) {
-        result.period = 1;
+        result.pattern = {1, size_};
       } else if (op != Op::load) {
-        result.loop = map_loop<T>(op, registers_[b].period == 1);
+        result.loop = map_loop<T>(op, registers_[b].pattern.period == 1);
         cost_ += elementwise::is_cheap(op) ? 1 : 8;
-      } else if (const int64_t period = tensor(a).period(); period <= kLongestPattern && period < size_) {
-        result.period = period;
+      } else if (const auto found = tensor(a).repetition(kLongestPattern);
+                 found.span >= std::min(size_, 4 * block_ + 4 * found.period)) {
+        result.pattern = found;
       } else {
         cost_ += tensor(a).plain() ? 1 : 2;
       }
+      if (result.deferred) continue;
       for (int done = 0; done < r; ++done) {
-        if (last_use[done] == r && !registers_[done].period) unused.push_back(registers_[done].buffer);
+        const Register& old = registers_[done];
+        if (last_use[done] == r && !old.pattern.period && !old.deferred) unused.push_back(old.buffer);
       }
-      if (result.period || unused.empty()) {
-        result.buffer = reserve(block_ + result.period);
+      if (result.pattern.period || unused.empty()) {
+        result.buffer = reserve(block_ + result.pattern.period);
       } else {
         result.buffer = unused.back();
         unused.pop_back();
@@ -100,39 +128,68 @@ class Interpreter {
     }
   }
 
-  void spell_out_patterns(const Frame& frame, T* workspace) const {
-    for (int r = 0; r < program_.length; ++r) {
-      const int64_t period = registers_[r].period, length = block_ + period - 1;
-      if (!period) continue;
-      const auto step = program_.code[r];
-      T* pattern = workspace + registers_[r].buffer;
-      if (step.op == Op::scalar) {
-        pattern[0] = T(frame.scalars[program_.scalars[step.a]]);
-      } else {
-        tensor(step.a).gather(frame, 0, period, pattern);
-      }
-      if (period == 1) {
-        std::fill_n(pattern, length, T(pattern[0]));
-        continue;
-      }
-      for (int64_t have = period; have < length; have *= 2)
-        std::copy_n(pattern, std::min(have, length - have), pattern + have);
+  // For the span that holds `position`.
+  void spell_out(const Frame& frame, int r, int64_t position, T* pattern) const {
+    const auto [period, span] = registers_[r].pattern;
+    const auto step = program_.code[r];
+    const int64_t length = block_ + period - 1;
+    if (step.op == Op::scalar) {
+      pattern[0] = T(frame.scalars[program_.scalars[step.a]]);
+    } else {
+      tensor(step.a).gather(frame, position - position % span, period, pattern);
     }
+    if (period == 1) return void(std::fill_n(pattern, length, T(pattern[0])));
+    for (int64_t have = period; have < length; have *= 2)
+      std::copy_n(pattern, std::min(have, length - have), pattern + have);
+  }
+
+  void compute(int r, const T* const* values, T* result, int count) const {
+    if constexpr (std::is_same_v<T, float>) {
+      if (registers_[r].previous >= 0) {
+        Link links[MapProgram::kMaxLength], *first = std::end(links);
+        int start = 0;
+        for (int link = r; link >= 0; link = registers_[link].previous) {
+          const auto [op, a, b, c] = program_.code[link];
+          start = registers_[link].previous < 0 ? a : registers_[link].previous;
+          *--first = {op, a == b ? Link::kBoth : start == a ? Link::kLeft : Link::kRight, nullptr};
+          if (a != b) first->other = values[start == a ? b : a];
+        }
+        return run_chain(values[start], first, std::end(links), result, count);
+      }
+    }
+    const auto [op, a, b, c] = program_.code[r];
+    registers_[r].loop(values[a], values[b], values[c], result, count);
   }
 
   void run(const Frame& frame, T* workspace, int64_t begin, int64_t end) const {
-    spell_out_patterns(frame, workspace);
+    for (const int64_t first = begin; begin < end;) {
+      int64_t stop = end;  // where the next pattern changes
+      for (int r = 0; r < program_.length; ++r) {
+        const int64_t span = registers_[r].pattern.span;
+        if (!span) continue;
+        if (begin == first || begin % span == 0) spell_out(frame, r, begin, workspace + registers_[r].buffer);
+        stop = std::min(stop, round_up(begin + 1, span));
+      }
+      run_blocks(frame, workspace, begin, stop);
+      begin = stop;
+    }
+  }
+
+  void run_blocks(const Frame& frame, T* workspace, int64_t begin, int64_t end) const {
     const T* values[MapProgram::kMaxLength];
     for (int count; begin < end; begin += count) {
       count = int(std::min(block_, end - begin));
-      for (const Sequence& each : tensors_) {
-        if (each.period() > kLongestPattern) count = int(each.trimmed(begin, count));
+      for (int t = 0; t < program_.outputs; ++t) count = int(tensor(t).trimmed(begin, count));
+      for (int r = 0; r < program_.length; ++r) {
+        if (program_.code[r].op == Op::load && !registers_[r].pattern.period)
+          count = int(tensor(program_.code[r].a).trimmed(begin, count));
       }
       bool written[MapProgram::kMaxOutputs] = {};
       for (int r = 0; r < program_.length; ++r) {
         const auto [op, a, b, c] = program_.code[r];
         const Register& result = registers_[r];
         T* buffer = workspace + result.buffer;
+        if (result.deferred) continue;
         if (result.loop) {
           if (void* own = result.output < 0 ? nullptr : tensor(result.output).find(frame, begin, count)) {
             buffer = static_cast<T*>(own);
@@ -141,10 +198,10 @@ class Interpreter {
           if (std::is_integral_v<T> && divides(op) && std::count(values[b], values[b] + count, 0)) {
             raise_fault(frame, 0, kDivisionByZero);
           }
-          result.loop(values[a], values[b], values[c], buffer, count);
+          compute(r, values, buffer, count);
           values[r] = buffer;
-        } else if (result.period) {
-          values[r] = result.period == 1 ? buffer : buffer + begin % result.period;
+        } else if (const int64_t period = result.pattern.period) {
+          values[r] = period == 1 ? buffer : buffer + begin % period;
         } else if (result.copied) {
           tensor(a).gather(frame, begin, count, buffer);
           values[r] = buffer;

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "cpu/double_math.h"
 #include "cpu/simd_math.h"
+#include "cpu/vectors.h"
 
 namespace pyconv::PYCONV_TARGET {
 namespace {
@@ -39,6 +41,43 @@ void angle_loop(const float* a, const float* b, const float* c, float* result, i
   (huge ? plain_loop<op, float> : vector_loop<function>)(a, b, c, result, count);
 }
 
+void atan2_loop(const float* a, const float* b, const float*, float* result, int count) {
+  for_vectors(0, count, [&](int64_t i, int lanes) PYCONV_LOOP_BODY {
+    store(result + i, atan2(load(a + i, lanes), load(b + i, lanes)), lanes);
+  });
+}
+
+template <Op op>
+void remainder_loop(const float* a, const float* b, const float* c, float* result, int count) {
+  int unusual = 0;
+  for (int i = 0; i < count; ++i) unusual |= !elementwise::has_short_quotient(a[i], b[i]);
+  if (unusual) return plain_loop<op>(a, b, c, result, count);
+#pragma GCC ivdep
+  for (int i = 0; i < count; ++i) {
+    const float rest = elementwise::short_remainder(a[i], b[i]);
+    result[i] = op == Op::fmod ? rest : elementwise::with_sign_of(b[i], rest);
+  }
+}
+
+// Without wide vectors, the library's tables are faster than double_math.h.
+constexpr bool kWideVectors = kLanes >= 8;
+
+template <double (*function)(double)>
+void double_loop(const double* a, const double*, const double*, double* result, int count) {
+#pragma GCC ivdep
+  for (int i = 0; i < count; ++i) result[i] = function(a[i]);
+}
+
+template <class T>
+void power_loop(const T* a, const T* b, const T* c, T* result, int count) {
+  if constexpr (std::is_same_v<T, float> && kWideVectors) {
+#pragma GCC ivdep
+    for (int i = 0; i < count; ++i) result[i] = power_in_double(a[i], b[i]);
+  } else {
+    plain_loop<Op::pow>(a, b, c, result, count);
+  }
+}
+
 template <class T>
 void uniform_power_loop(const T* a, const T* b, const T* c, T* result, int count) {
   const T exponent = b[0];
@@ -47,12 +86,12 @@ void uniform_power_loop(const T* a, const T* b, const T* c, T* result, int count
   if (exponent == T(-0.5)) return plain_loop<Op::rsqrt>(a, a, a, result, count);
   if (exponent == -1) return plain_loop<Op::reciprocal>(a, a, a, result, count);
   if (exponent == 1) return void(memmove(result, a, count * sizeof(T)));  // the slope of a square
-  if (exponent != 3) return plain_loop<Op::pow>(a, b, c, result, count);
+  if (exponent != 3) return power_loop(a, b, c, result, count);
 #pragma GCC ivdep
   for (int i = 0; i < count; ++i) result[i] = a[i] * a[i] * a[i];
 }
 
-MapLoop<float> transcendental_loop(Op op) {
+MapLoop<float> float_loop(Op op) {
   // clang-format off
   switch (op) {
     case Op::exp: return vector_loop<exp>;
@@ -61,6 +100,15 @@ MapLoop<float> transcendental_loop(Op op) {
     case Op::log1p: return vector_loop<log1p>;
     case Op::sin: return angle_loop<Op::sin, sin>;
     case Op::cos: return angle_loop<Op::cos, cos>;
+    case Op::tan: return angle_loop<Op::tan, tan>;
+    case Op::asin: return vector_loop<asin>;
+    case Op::acos: return vector_loop<acos>;
+    case Op::atan: return vector_loop<atan>;
+    case Op::atan2: return atan2_loop;
+    case Op::sinh: return vector_loop<sinh>;
+    case Op::cosh: return vector_loop<cosh>;
+    case Op::remainder: return remainder_loop<Op::remainder>;
+    case Op::fmod: return remainder_loop<Op::fmod>;
     case Op::tanh: return vector_loop<tanh>;
     case Op::erf: return vector_loop<erf>;
     case Op::sigmoid: return vector_loop<sigmoid<Vec>>;
@@ -77,10 +125,14 @@ template <class T>
 MapLoop<T> map_loop(Op op, bool uniform_b) {
   using namespace elementwise;
   if constexpr (std::is_same_v<T, float>) {
-    if (const auto loop = transcendental_loop(op)) return loop;
+    if (const auto loop = float_loop(op)) return loop;
+  }
+  if constexpr (std::is_same_v<T, double> && kWideVectors) {
+    if (op == Op::exp) return double_loop<exp_of_double>;
+    if (op == Op::log) return double_loop<log_of_double>;
   }
   if constexpr (std::is_floating_point_v<T>) {
-    if (op == Op::pow && uniform_b) return uniform_power_loop<T>;
+    if (op == Op::pow) return uniform_b ? uniform_power_loop<T> : power_loop<T>;
   }
 #define PYCONV_CASE(name, operands, types, ...)         \
   if constexpr ((types & kTypeOf<T>) != 0) {            \

@@ -111,7 +111,8 @@ void copy_plane(const void* source, void* result, const Plane& given, DType, DTy
   const auto* from = static_cast<const From*>(source);
   auto* to = static_cast<To*>(result);
   Plane plane = given;
-  if (plane.from_row == 1 && plane.from_column > 1 && plane.to_column == 1 && plane.rows > 1) {
+  const bool repeats_few = plane.from_column == 0 && plane.columns <= 4;  // one value for each channel of a pixel
+  if (plane.from_row == 1 && (plane.from_column > 1 || repeats_few) && plane.to_column == 1 && plane.rows > 1) {
     if (try_transpose(from, to, plane)) return;
   }
   if (plane.columns < 8 && plane.rows > plane.columns) plane = turned(plane);  // short loops cost more than strides
@@ -188,7 +189,14 @@ Sequence::Sequence(const Operand& operand, const Strided<1>& walk, DType wide)
       reader_(operand.dtype, wide),
       writer_(wide, operand.dtype) {
   native_ = operand.dtype == wide && walk_.strides[walk_.rank - 1][0] == 1;
-  period_ = walk_.size() / (walk_.strides[0][0] ? 1 : walk_.shape[0]);
+}
+
+Sequence::Repetition Sequence::repetition(int64_t longest_period) const {
+  int64_t span = walk_.size();
+  for (int d = 0; d < walk_.rank; span /= walk_.shape[d++]) {
+    if (!walk_.strides[d][0] && span / walk_.shape[d] <= longest_period) return {span / walk_.shape[d], span};
+  }
+  return {};
 }
 
 // Cuts a stretch into planes of the two innermost dimensions: visit(offset, position in the stretch, plane), where the

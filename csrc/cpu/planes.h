@@ -41,8 +41,13 @@ class Sequence {
     return native_ && walk_.rank > 1 && run >= 192 ? std::min(count, run - begin % run) : count;
   }
 
-  // The sequence repeats after this many elements.
-  int64_t period() const { return period_; }
+  // Within each `span` of elements, the sequence repeats every `period`.
+  struct Repetition {
+    int64_t period = 0, span = 0;
+  };
+
+  // The longest span whose period is within the limit; zeros if there is none.
+  Repetition repetition(int64_t longest_period) const;
 
   // The tensor's own memory if the stretch lies there as it is, else null.
   void* find(const Frame& frame, int64_t begin, int64_t count) const {
@@ -75,7 +80,6 @@ class Sequence {
   int stored_size_, wide_size_;
   bool native_;  // the innermost dimension is dense, and of the wide type
   Strided<1> walk_;
-  int64_t period_;
   PlaneCopier reader_, writer_;
 };
 

@@ -1,4 +1,4 @@
-// `random` for float32, with one Philox block in each lane.
+// `random` for float32 and int64, with one Philox block in each lane.
 #include "cpu/philox_lanes.h"
 #include "cpu/simd_math.h"
 #include "math/layer_checks.h"
@@ -7,15 +7,31 @@
 namespace pyconv::PYCONV_TARGET {
 namespace {
 
+void draw_integers(RandomStream stream, int64_t* to, int64_t size) {
+  parallel_for(ceil_div(size, 2 * kLanes), 128, [=](int64_t begin, int64_t end) {
+    for (int64_t group = begin; group < end; ++group) {
+      Words words[4];
+      philox_lanes(stream, group * kLanes, words);
+      to_element_order(words);
+      WordPairs values[4];
+      for (int i = 0; i < 4; ++i) values[i] = (WordPairs(words[i]) & 0xfffffffe) << 31 | WordPairs(words[i]) >> 32;
+      const int64_t at = group * 2 * kLanes;
+      at + 2 * kLanes <= size ? memcpy(to + at, values, sizeof values)
+                              : memcpy(to + at, values, (size - at) * sizeof(int64_t));
+    }
+  });
+}
+
 Launch prepare_random(Call& call) {
   const Operand y = dense_tensor(call, "y", 1);
-  if (y.dtype != DType::Float32) return {};
   const int seed = call.scalar("seed"), offset = call.scalar("offset");
   const bool normal = call.integer("normal");
+  if (y.dtype != DType::Float32 && (y.dtype != DType::Int64 || normal)) return {};
   const int64_t size = y.size();
   return [=](const Frame& frame) {
-    float* to = frame.data<float>(y);
     const auto stream = RandomStream::from_scalars(frame.scalars[seed], frame.scalars[offset]);
+    if (y.dtype == DType::Int64) return draw_integers(stream, frame.data<int64_t>(y), size);
+    float* to = frame.data<float>(y);
     parallel_for(ceil_div(size, 4 * kLanes), 64, [=](int64_t begin, int64_t end) {
       for (int64_t group = begin; group < end; ++group) {
         Words words[4];

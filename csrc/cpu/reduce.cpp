@@ -3,6 +3,7 @@
 // double. Limited by memory.
 #include "cpu/planes.h"
 #include "cpu/reduce_loops.h"
+#include "cpu/vectors.h"
 #include "parallel.h"
 
 namespace pyconv::PYCONV_TARGET {
@@ -12,7 +13,6 @@ using namespace reduce_loops;
 
 constexpr int kBlock = 4096;  // elements gathered at once
 constexpr int kWidth = 1024;  // results in hand at once
-constexpr int64_t kGrain = 32768;
 
 // How x and y are walked, whatever the type and the operation.
 struct Layout {
@@ -66,7 +66,7 @@ class Reducer {
         outer_(layout.outer) {
     width_ = inner_ > 1 ? std::min<int64_t>(inner_, kWidth) : std::clamp<int64_t>(kBlock / length_, 1, kWidth);
     tiles_ = inner_ > 1 ? outer_ * ceil_div(inner_, width_) : ceil_div(outer_, width_);
-    threads_ = int(std::clamp<int64_t>(reduce.x.size() / kGrain, 1, call.threads));
+    threads_ = streaming_threads(reduce.x.size(), call.threads);
     parts_ = tiles_ < 4 * threads_ ? std::clamp<int64_t>(length_ / 8, 1, threads_) : 1;
     call.scratch_bytes = parts_ > 1 ? parts_ * tiles_ * sizeof(Results) : 0;
     call.keep_denormals = true;
@@ -111,6 +111,7 @@ class Reducer {
     const int count = int(outputs.end - outputs.begin);
     if (length_ <= kLongest && parts_ == 1) {
       const T* rows = x_.read(frame, outputs.begin * length_, count * length_, buffer);
+      if (length_ < Loop::kSize && count >= Loop::kSize) return reduce_short_rows(rows, count, results);
       for (int i = 0; i < count; ++i) results.set(i, Loop::row(rows + i * length_, length_));
       return;
     }
@@ -123,6 +124,15 @@ class Reducer {
         at == along.begin ? results.set(i, piece) : results.append(i, piece);
       }
     }
+  }
+
+  // Rows that do not fill a vector are turned into columns.
+  void reduce_short_rows(const T* rows, int count, Results& results) const {
+    alignas(64) T columns[kBlock], values[kWidth];
+    alignas(64) Index indices[kWidth];
+    turn_(rows, columns, {length_, count, 1, length_, count, 1});
+    Loop::columns(columns, count, int(length_), count, values, indices);
+    for (int i = 0; i < count; ++i) results.set(i, {values[i], gives_index(op) ? indices[i] : 0});
   }
 
   void reduce_columns(const Frame& frame, Range outputs, Range along, Results& results) const {
@@ -163,6 +173,7 @@ class Reducer {
   }
 
   Sequence x_, y_;
+  PlaneCopier turn_{kDTypeOf<T>, kDTypeOf<T>};
   int64_t length_, inner_, outer_;
   int64_t width_, tiles_;  // a tile is `width_` neighbouring results
   int64_t parts_;          // of the length, when there are too few tiles to go round

@@ -7,6 +7,8 @@
 
 namespace pyconv::PYCONV_TARGET {
 
+typedef uint32_t Bits __attribute__((vector_size(sizeof(Vec))));
+
 // Coefficients from the constant term up.
 template <class... Rest>
 PYCONV_INLINE Vec polynomial(Vec x, float first, Rest... rest) {
@@ -95,9 +97,10 @@ PYCONV_INLINE Vec turned_sine(Vec x, int quarters) {
   return (quadrant & 2) != 0 ? -value : value;
 }
 
-// Both for angles up to kLargestAngle only.
+// All for angles up to kLargestAngle only.
 PYCONV_INLINE Vec sin(Vec x) { return Vec(IVec(turned_sine(abs(x), 0)) ^ (IVec(x) & INT32_MIN)); }
 PYCONV_INLINE Vec cos(Vec x) { return turned_sine(abs(x), 1); }
+PYCONV_INLINE Vec tan(Vec x) { return sin(x) / cos(x); }
 
 // Minimax fits of erf(x) / x - 1 below 1, and of log(erfc(x)) from 1 to 4.
 PYCONV_INLINE Vec erf(Vec x) {
@@ -109,6 +112,56 @@ PYCONV_INLINE Vec erf(Vec x) {
   return copysign(a < 1 ? fma(a, near, a) : 1 - exp(far), x);
 }
 
+// Within 1e-7 of the truth, but not to the last place in the lower tail. Minimax fits of the tail's binary logarithm
+// up to 6, past which it counts as 0, and of 2^r around 0.
+PYCONV_INLINE Vec normal_cdf(Vec x) {
+  const Vec a = abs(x), rounder = splat(0x1.8p23f);
+  const Vec exponent = fma(a,
+                           polynomial(a, -1.151107488e+00f, -4.591817822e-01f, -5.259389713e-02f, 7.226365330e-03f,
+                                      -2.759150590e-04f, -1.235576450e-04f, 2.526444682e-05f, -1.587880380e-06f),
+                           splat(-1));
+  const Vec shifted = exponent + rounder, r = exponent - (shifted - rounder);
+  const Vec power = polynomial(r, 1, 6.931472029e-01f, 2.402264792e-01f, 5.550332424e-02f, 9.618435946e-03f,
+                               1.339889337e-03f, 1.535387467e-04f);
+  const Vec tail = a < 6 ? Vec(Bits(power) + (Bits(shifted) << 23)) : Vec{};
+  return x < 0 ? tail : 1 - tail;
+}
+
+// The angle from the x axis to (x, y), for y >= 0. Not for two zeros or two infinities.
+PYCONV_INLINE Vec upper_angle(Vec y, Vec x) {
+  const Vec run = abs(x);
+  const IVec steep = y > run;
+  const Vec t = (steep ? run : y) / (steep ? y : run), square = t * t;
+  const Vec flat =
+      fma(t * square,
+          polynomial(square, -3.333330187e-01f, 1.999863863e-01f, -1.426524542e-01f, 1.095757621e-01f,
+                     -8.419458781e-02f, 5.823454025e-02f, -3.145568878e-02f, 1.106443292e-02f, -1.827210965e-03f),
+          t);
+  const Vec acute = steep ? 1.57079633f - flat : flat;
+  return x < 0 ? 3.14159265f - acute : acute;
+}
+
+PYCONV_INLINE Vec atan(Vec x) { return copysign(upper_angle(abs(x), splat(1)), x); }
+PYCONV_INLINE Vec asin(Vec x) { return copysign(upper_angle(abs(x), sqrt((1 - x) * (1 + x))), x); }
+PYCONV_INLINE Vec acos(Vec x) { return upper_angle(sqrt((1 - x) * (1 + x)), x); }
+
+PYCONV_INLINE Vec atan2(Vec y, Vec x) {
+  const Vec side = copysign(splat(1), x);
+  const IVec diagonal = abs(y) == abs(x);  // also the zeros and the infinities
+  return copysign(upper_angle(diagonal & (y != 0) ? splat(1) : abs(y), diagonal | ((y == 0) & (x == x)) ? side : x), y);
+}
+
+// Both square the exponential of half the argument, which overflows no sooner than they do.
+PYCONV_INLINE Vec cosh(Vec x) {
+  const Vec root = exp(0.5f * abs(x)), half = 0.5f * root * root;
+  return half + 0.25f / half;
+}
+
+PYCONV_INLINE Vec sinh(Vec x) {
+  const Vec growth = expm1(abs(x));
+  return copysign(abs(x) < 80 ? 0.5f * (growth + growth / (growth + 1)) : cosh(x), x);
+}
+
 }  // namespace pyconv::PYCONV_TARGET
 
 template <>
@@ -117,5 +170,5 @@ struct pyconv::Math<pyconv::PYCONV_TARGET::Vec> {
   using Vec = PYCONV_TARGET::Vec;
   static PYCONV_INLINE Vec exp(Vec x) { return PYCONV_TARGET::exp(x); }
   static PYCONV_INLINE Vec tanh(Vec x) { return PYCONV_TARGET::tanh(x); }
-  static PYCONV_INLINE Vec erf(Vec x) { return PYCONV_TARGET::erf(x); }
+  static PYCONV_INLINE Vec normal_cdf(Vec x) { return PYCONV_TARGET::normal_cdf(x); }
 };

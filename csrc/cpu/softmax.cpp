@@ -1,5 +1,6 @@
 // Softmax and cross-entropy. Threads share the rows, and a row stays in cache for its three passes: maximum,
 // exponentials, scaling. The exponentials are the limit.
+#include "cpu/planes.h"
 #include "cpu/simd_math.h"
 #include "cpu/vectors.h"
 #include "math/softmax_call.h"
@@ -35,14 +36,13 @@ struct ShortRows {
 
   int64_t count, columns;
   float planes[kColumns][kRows];  // the probabilities or their logarithms
-  float top[kRows], log_sum[kRows];
+  float top[kRows], sum[kRows];
+  PlaneCopier copy{DType::Float32, DType::Float32};
 
   ShortRows(const float* x, int64_t rows, int64_t columns, bool log)
       : count(std::min<int64_t>(rows, kRows)), columns(columns) {
-    for (int64_t c = 0; c < columns; ++c) {
-      for (int64_t row = 0; row < count; ++row) planes[c][row] = x[row * columns + c];
-      std::fill(planes[c] + count, planes[c] + round_up(count, kLanes), 0.f);
-    }
+    copy(x, planes, {columns, count, 1, columns, kRows, 1});
+    for (int64_t c = 0; c < columns; ++c) std::fill(planes[c] + count, planes[c] + round_up(count, kLanes), 0.f);
     for (int64_t row = 0; row < count; row += kLanes) {
       Vec tops = splat(-INFINITY), sums{};
       for (int64_t c = 0; c < columns; ++c) tops = max(load(planes[c] + row), tops);
@@ -51,18 +51,15 @@ struct ShortRows {
         store(planes[c] + row, log ? shifted : power);
         sums += power;
       }
-      const Vec logs = PYCONV_TARGET::log(sums), shares = 1 / sums;
+      const Vec factor = log ? PYCONV_TARGET::log(sums) : 1 / sums;
       for (int64_t c = 0; c < columns; ++c)
-        store(planes[c] + row, log ? load(planes[c] + row) - logs : load(planes[c] + row) * shares);
+        store(planes[c] + row, log ? load(planes[c] + row) - factor : load(planes[c] + row) * factor);
       store(top + row, tops);
-      store(log_sum + row, logs);
+      store(sum + row, sums);
     }
   }
 
-  void write(float* y) const {
-    for (int64_t c = 0; c < columns; ++c)
-      for (int64_t row = 0; row < count; ++row) y[row * columns + c] = planes[c][row];
-  }
+  void write(float* y) const { copy(planes, y, {count, columns, 1, kRows, columns, 1}); }
 };
 
 int64_t row_grain(int64_t columns) { return 4096 / (columns + 48); }
@@ -126,13 +123,14 @@ void entropy_of_short_rows(const Targets<float> targets, const float* logits, in
   const int64_t classes = targets.classes;
   logits += first * classes;
   ShortRows rows(logits, count, classes, false);
-  float factors[ShortRows::kRows] = {}, labels[ShortRows::kRows] = {};
+  float factors[ShortRows::kRows] = {}, labels[ShortRows::kRows] = {}, log_sum[ShortRows::kRows];
+  for (int64_t row = 0; row < rows.count; row += kLanes) store(log_sum + row, log(load(rows.sum + row)));
   for (int64_t row = 0; row < rows.count; ++row) {
     const int64_t label = targets.labels[first + row];
     losses[first + row] = 0;
     if (!targets.counts(label)) continue;
     const float own = targets.weight ? targets.weight[label] : 1;
-    losses[first + row] = own * (rows.log_sum[row] - (logits[row * classes + label] - rows.top[row]));
+    losses[first + row] = own * (log_sum[row] - (logits[row * classes + label] - rows.top[row]));
     factors[row] = own * scale, labels[row] = label;
   }
   if (!dlogits) return;

@@ -13,11 +13,11 @@ struct Math {
   using Element = T;
   PYCONV_SHARED static T exp(T x) { return std::exp(x); }
   PYCONV_SHARED static T tanh(T x) { return std::tanh(x); }
-  PYCONV_SHARED static T erf(T x) { return std::erf(x); }
+  PYCONV_SHARED static T normal_cdf(T x) { return T(0.5) + T(0.5) * std::erf(x * T(0.70710678118654752)); }
 };
 
 struct Activation {
-  enum Kind { kNone, kRelu, kRelu6, kLeakyRelu, kTanh, kSigmoid, kSilu, kGelu };
+  enum Kind { kNone, kRelu, kRelu6, kLeakyRelu, kTanh, kSigmoid, kSilu, kGelu, kHardswish };
 
   Kind kind = kNone;
   double slope = 0;  // of kLeakyRelu, below zero
@@ -27,11 +27,11 @@ struct Activation {
 inline Activation parse_activation(const Call& call) {
   if (!call.has("activation")) return {};
   int kind = 0;
-  for (const char* name : {"none", "relu", "relu6", "leaky_relu", "tanh", "sigmoid", "silu", "gelu"}) {
+  for (const char* name : {"none", "relu", "relu6", "leaky_relu", "tanh", "sigmoid", "silu", "gelu", "hardswish"}) {
     if (call.text("activation") == name) break;
     ++kind;
   }
-  call.require(kind <= Activation::kGelu, "unknown activation");
+  call.require(kind <= Activation::kHardswish, "unknown activation");
   return {Activation::Kind(kind), kind == Activation::kLeakyRelu ? call.real("slope") : 0};
 }
 
@@ -51,14 +51,20 @@ PYCONV_SHARED PYCONV_INLINE T silu(T x) {
 }
 
 template <class T>
-PYCONV_SHARED PYCONV_INLINE T normal_cdf(T x) {
-  using Element = typename Math<T>::Element;
-  return Element(0.5) + Element(0.5) * Math<T>::erf(x * Element(0.70710678118654752));
+PYCONV_SHARED PYCONV_INLINE T gelu(T x) {
+  return x * Math<T>::normal_cdf(x);
 }
 
 template <class T>
-PYCONV_SHARED PYCONV_INLINE T gelu(T x) {
-  return x * normal_cdf(x);
+PYCONV_SHARED PYCONV_INLINE T hardswish(T x) {
+  using Element = typename Math<T>::Element;
+  return x >= 3 ? x : x * relu(x + 3) * Element(1.0 / 6);
+}
+
+template <class T>
+PYCONV_SHARED PYCONV_INLINE T hardswish_grad(T dy, T x) {
+  using Element = typename Math<T>::Element;
+  return x <= -3 ? T{} : x >= 3 ? dy : dy * (x * Element(1.0 / 3) + Element(0.5));
 }
 
 // Both functions are inlined, so a constant `kind` leaves only its own formula.
@@ -80,6 +86,8 @@ PYCONV_SHARED PYCONV_INLINE T activate(const Activation& activation, T x) {
       return silu(x);
     case Activation::kGelu:
       return gelu(x);
+    case Activation::kHardswish:
+      return hardswish(x);
     default:
       return x;
   }
@@ -109,7 +117,9 @@ PYCONV_SHARED PYCONV_INLINE T activation_grad(const Activation& activation, T x,
       return dy * gate * (1 + x * (1 - gate));
     }
     case Activation::kGelu:
-      return dy * (normal_cdf(x) + x * Element(0.39894228040143268) * Math<T>::exp(Element(-0.5) * x * x));
+      return dy * (Math<T>::normal_cdf(x) + x * Element(0.39894228040143268) * Math<T>::exp(Element(-0.5) * x * x));
+    case Activation::kHardswish:
+      return hardswish_grad(dy, x);
     default:
       return dy;
   }

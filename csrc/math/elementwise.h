@@ -14,7 +14,7 @@
   X(div, 2, kFloats, a / b)                                               \
   X(floor_div, 2, kAll, floor_divide(a, b))                               \
   X(trunc_div, 2, kAll, trunc_divide(a, b))                               \
-  X(remainder, 2, kAll, floor_remainder(a, b))                            \
+  X(remainder, 2, kAll, with_sign_of(b, trunc_remainder(a, b)))                  \
   X(fmod, 2, kAll, trunc_remainder(a, b))                                 \
   X(pow, 2, kAll, power(a, b))                                            \
   X(maximum, 2, kAll, (a > b) | (a != a) ? a : b)                         \
@@ -67,7 +67,10 @@
   X(relu, 1, kAll, pyconv::relu(a))                                       \
   X(silu, 1, kFloats, pyconv::silu(a))                                    \
   X(gelu, 1, kFloats, pyconv::gelu(a))                                    \
-  X(gate, 2, kAll, b <= 0 ? 0 : a)
+  X(hardswish, 1, kFloats, pyconv::hardswish(a))                          \
+  X(hardswish_grad, 2, kFloats, pyconv::hardswish_grad(a, b))             \
+  X(leak, 3, kFloats, b > 0 ? a : a * c)                                  \
+  X(gate, 2, kAll, b <= 0 ? T{} : a)
 // clang-format on
 
 namespace pyconv::elementwise {
@@ -109,26 +112,31 @@ PYCONV_SHARED T trunc_divide(T a, T b) {
   }
 }
 
+// While the quotient is short, the remainder is exact in double, and ten times as fast as the library's.
+PYCONV_SHARED PYCONV_INLINE bool has_short_quotient(float a, float b) {
+  return (std::fabs(a) < 0x1p24f * std::fabs(b)) & (std::fabs(b) < INFINITY);
+}
+
+PYCONV_SHARED PYCONV_INLINE float short_remainder(float a, float b) {
+  return std::copysign(float(a - int32_t(double(a) / b) * double(b)), a);
+}
+
+// From the remainder with the dividend's sign to the one with the divisor's.
+template <class T>
+PYCONV_SHARED PYCONV_INLINE T with_sign_of(T b, T rest) {
+  return (rest != 0) & ((rest < 0) != (b < 0)) ? rest + b : rest;
+}
+
 template <class T>
 PYCONV_SHARED T trunc_remainder(T a, T b) {
   if constexpr (std::is_integral_v<T>) {
     return b == 0 || b == -1 ? 0 : a % b;
   } else {
     if constexpr (std::is_same_v<T, float>) {
-      // Exact in double while the quotient is short, and ten times as fast as the library.
-      const double quotient = double(a) / b;
-      if (std::fabs(quotient) < 0x1p24 && std::fabs(b) < INFINITY) {
-        return std::copysign(T(a - int32_t(quotient) * double(b)), a);
-      }
+      if (has_short_quotient(a, b)) return short_remainder(a, b);
     }
     return std::fmod(a, b);
   }
-}
-
-template <class T>
-PYCONV_SHARED T floor_remainder(T a, T b) {
-  const T rest = trunc_remainder(a, b);
-  return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
 }
 
 template <class T>
@@ -164,7 +172,7 @@ PYCONV_SHARED PYCONV_INLINE T apply(T a, T b, T c) {
   if constexpr (op == Op::name && (types & kTypeOf<T>) != 0) return __VA_ARGS__;
   PYCONV_MAP_OPS(PYCONV_CASE)
 #undef PYCONV_CASE
-  return 0;
+  return T{};
 }
 
 PYCONV_SHARED constexpr bool divides(Op op) { return op >= Op::floor_div && op <= Op::fmod; }

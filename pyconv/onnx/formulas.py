@@ -31,6 +31,8 @@ _REWRITES: dict[str, Callable[..., Formula]] = {
     "expm1": lambda x: ("sub", ("exp", x), _ONE),
     "log1p": lambda x: ("log", ("add", x, _ONE)),
     "trunc": lambda x: ("mul", ("sign", x), ("floor", ("abs", x))),
+    "leak": lambda a, b, slope: ("where", ("gt", b, constant(0)), a, ("mul", a, slope)),
+    "hardswish": lambda x: ("mul", x, ("minimum", ("relu", ("add", ("div", x, constant(6)), _HALF)), _ONE)),
     "silu": lambda x: ("mul", x, ("sigmoid", x)),
     "gelu": lambda x: ("mul", ("mul", x, _HALF), ("add", _ONE, ("erf", ("mul", x, constant(math.sqrt(0.5)))))),
 }

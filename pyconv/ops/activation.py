@@ -14,11 +14,11 @@ from pyconv.ops.formula import Formula, Pointwise, constant, load
 if TYPE_CHECKING:
     from pyconv._tensor import Tensor
 
-ZERO, ONE, SIX = constant(0), constant(1), constant(6)
+ONE, SIX = constant(1), constant(6)
 
 
 class Activation(Pointwise):
-    """`function` is relu, relu6, leaky_relu, tanh, sigmoid, silu or gelu; in a fused operation, also none."""
+    """`function` is relu, relu6, leaky_relu, tanh, sigmoid, silu, gelu or hardswish; once fused, also none."""
 
     function: str
     slope: float = 0.0  # of leaky_relu
@@ -26,7 +26,7 @@ class Activation(Pointwise):
     @property
     def slope_from_result(self) -> bool:
         """Whether the gradient can do without the input, which a fused kernel then need not store."""
-        return self.function not in ("silu", "gelu") and self.slope >= 0
+        return self.function not in ("silu", "gelu", "hardswish") and self.slope >= 0
 
     @property
     def attributes(self) -> dict[str, str | float]:
@@ -41,7 +41,7 @@ class Activation(Pointwise):
         if self.function == "relu6":
             return "minimum", ("relu", x), SIX
         if self.function == "leaky_relu":
-            return "where", ("gt", x, ZERO), x, ("mul", x, constant(self.slope))
+            return "leak", x, x, constant(self.slope)
         return self.function, x
 
     def keeps(self) -> tuple[Sequence[int], Sequence[int]]:
@@ -71,12 +71,14 @@ class ActivationGrad(Pointwise):
             case "relu6":
                 return "gate", ("gate", grad, y), ("sub", SIX, y)
             case "leaky_relu":
-                return "where", ("gt", y, ZERO), grad, ("mul", grad, constant(self.activation.slope))
+                return "leak", grad, y, constant(self.activation.slope)
             case "tanh":
                 return "mul", grad, ("sub", ONE, ("mul", y, y))
             case "sigmoid":
                 return "mul", grad, ("mul", y, ("sub", ONE, y))
         x = y
+        if self.activation.function == "hardswish":
+            return "hardswish_grad", grad, x
         if self.activation.function == "silu":
             sigmoid = "sigmoid", x
             return "mul", grad, ("mul", sigmoid, ("add", ONE, ("mul", x, ("sub", ONE, sigmoid))))

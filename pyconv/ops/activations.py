@@ -15,7 +15,7 @@ from pyconv.ops.writes import assign
 if TYPE_CHECKING:
     from pyconv._tensor import Tensor
 
-_RELU6, _SILU, _GELU = Activation("relu6"), Activation("silu"), Activation("gelu")
+_RELU6, _SILU, _GELU, _HARDSWISH = map(Activation, ("relu6", "silu", "gelu", "hardswish"))
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 _GELU_LINEAR = 2 * math.sqrt(2 / math.pi)
 _GELU_CUBIC = 0.044715 * _GELU_LINEAR
@@ -113,13 +113,9 @@ def hardsigmoid(input: Tensor, inplace: bool = False) -> Tensor:
     return _deliver(input, curve(_hard_gate, lambda g, x: where(x.abs() >= 3, 0.0, g / 6), input), inplace)
 
 
-def _hardswish_gradient(grad: Tensor, x: Tensor) -> Tensor:
-    return where(x <= -3, 0.0, where(x >= 3, grad, grad * (x / 3 + 0.5)))
-
-
 def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
     """`input * hardsigmoid(input)`."""
-    return _deliver(input, curve(lambda x: x * _hard_gate(x), _hardswish_gradient, input), inplace)
+    return _deliver(input, apply(_HARDSWISH, (input,)), inplace)
 
 
 def _mish_gate(x: Tensor) -> Tensor:

@@ -54,7 +54,12 @@ class Reshape(ViewOp):
         return (apply(Reshape(call.metas[0].shape), (grad,)),)
 
     def lower(self, b: Builder, x: Array) -> Array:
-        return b.reshape(x, b.result().shape)
+        shape = b.result().shape
+        # Merging a map's channels, as a channel shuffle does, takes a copy. That copy keeps them last.
+        merges_channels = len(x.shape) == 5 and shape == (x.shape[0], x.shape[1] * x.shape[2], *x.shape[3:])
+        if merges_channels and x.order[-1] in (1, 2) and layout.reshaped_strides(x.shape, x.strides, shape) is None:
+            x = b.dense(x, (0, 3, 4, 1, 2))
+        return b.reshape(x, shape)
 
 
 class Permute(ViewOp):

@@ -17,6 +17,7 @@ ACTIVATIONS = {
     "tanh": torch.tanh,
     "sigmoid": torch.sigmoid,
     "silu": F.silu,
+    "hardswish": F.hardswish,
     "gelu": F.gelu,
 }
 

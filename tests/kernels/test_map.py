@@ -15,6 +15,7 @@ SPELLED_OUT = {
     "shift_left": torch.bitwise_left_shift,
     "shift_right": torch.bitwise_right_shift,
     "silu": torch.nn.functional.silu,
+    "hardswish": torch.nn.functional.hardswish,
     "gelu": lambda a: a * (1 + torch.erf(a / 2**0.5)) / 2,
 }
 BINARY += ["floor_div", "trunc_div", "gate"]
@@ -50,7 +51,7 @@ def test_functions_of_floats_are_right_to_a_few_last_places(target, dtype):
     rng = np.random.default_rng(0)
     x = np.concatenate([SPECIAL, rng.normal(size=400) * 3, rng.normal(size=400) * 10 ** rng.uniform(-30, 30, 400)])
     x, info = x.astype(dtype), np.finfo(dtype)
-    for op in UNARY + FLOAT_UNARY + ["silu", "gelu"]:
+    for op in UNARY + FLOAT_UNARY + ["silu", "gelu", "hardswish"]:
         with np.errstate(over="ignore"):
             expected = oracle(op, x.astype("float64")).astype(dtype)
         # gelu's 1 + erf cancels, and the exponential in the other two overflows, where the results are tiny.
@@ -101,6 +102,41 @@ def test_any_layouts_and_dtypes(target, shape):
         run_map(target, program, [a, b, mask], outputs, compute, [3])
         np.testing.assert_array_equal(outputs[0], np.where(mask, a * 3, b))
         np.testing.assert_array_equal(outputs[1], np.where(mask, a * 3, b) + a)
+
+
+@pytest.mark.parametrize("shape, spread", [((3, 900, 7), (3, 1, 7)), ((2, 3, 5000), (3, 1)), ((5, 40, 9), (5, 1, 1))])
+def test_broadcasts_that_change_along_the_way(target, shape, spread):
+    rng = np.random.default_rng(0)
+    x, factor = rng.random(shape, "float32"), np.broadcast_to(rng.random(spread, "float32"), shape)
+    np.testing.assert_array_equal(apply(target, "mul", x, factor), x * factor)
+
+
+def test_random_programs_equal_their_instructions_one_by_one(target):
+    rng = np.random.default_rng(0)
+    binary, unary = "add sub mul div maximum minimum gate lt".split(), ["relu", "neg", "abs"]
+    for _ in range(40):
+        values = [rng.normal(size=1301).astype("float32") for _ in range(2)]
+        program = [("load", 0), ("load", 1)]
+        for last in range(2, 9):
+            op = rng.choice(binary + unary)
+            operands = rng.permutation([last - 1, rng.integers(last)])[: 1 + (op in binary)].tolist()
+            program.append((op, *operands))
+            values.append(oracle(op, *(values[each] for each in operands)).astype("float32"))
+        inputs, other = [values[0].copy(), values[1]], int(rng.integers(8))
+        outputs = [inputs[0], np.empty_like(values[0])]
+        run_map(target, program, inputs, outputs, results=[8, other])
+        np.testing.assert_array_equal(outputs, [values[8], values[other]], str(program))
+
+
+def test_remainders_and_powers_of_ordinary_floats(target):
+    rng = np.random.default_rng(0)
+    a, b = (rng.normal(size=3000) * 10 ** rng.uniform(-2, 2, (2, 3000))).astype("float32")
+    np.testing.assert_array_equal(apply(target, "fmod", a, b), np.fmod(a, b))
+    np.testing.assert_array_equal(apply(target, "remainder", a, b), np.remainder(a, b))
+    for op, first, second in ("pow", abs(a), b), ("pow", a, b.round()), ("atan2", a, b):
+        with np.errstate(over="ignore"):
+            expected = oracle(op, first.astype("float64"), second.astype("float64")).astype("float32")
+        np.testing.assert_allclose(apply(target, op, first, second), expected, rtol=3e-7, atol=2e-45)
 
 
 def test_outputs_may_be_the_inputs(target):

@@ -90,6 +90,14 @@ def binary_cross_entropy(
     return reduced(name, losses if weight is None else losses * weight, reduction, input, target)
 
 
+def _logit_gradient(grad: Tensor, x: Tensor, truth: Tensor, positive: Tensor) -> tuple[Tensor | None, ...]:
+    return grad * ((1 - truth) * x.sigmoid() - positive * (-x).sigmoid()), None, None
+
+
+def _all_gradients(grad: Tensor, x: Tensor, truth: Tensor, positive: Tensor) -> tuple[Tensor | None, ...]:
+    return _logit_gradient(grad, x, truth, positive)[0], grad * logsigmoid(-x), -grad * logsigmoid(x)
+
+
 def binary_cross_entropy_with_logits(
     input: Tensor,
     target: Tensor,
@@ -104,7 +112,9 @@ def binary_cross_entropy_with_logits(
         raise ValueError(_shapes(name, input, target))
     logits, truth = widened(input), widened(target)
     positive = truth if pos_weight is None else truth * pos_weight
-    losses = (truth - 1) * logsigmoid(-logits) - positive * logsigmoid(logits)
+    x, yes, no = logits.detach(), positive.detach(), 1 - truth.detach()
+    losses = (yes + no) * (-x.abs()).exp().log1p() + x * pyconv.where(x > 0, no, -yes)
+    with_gradient((losses,), (logits, truth, positive), _all_gradients if positive.requires_grad else _logit_gradient)
     return reduced(name, losses if weight is None else losses * weight, reduction, input, target)
 
 
