@@ -7,8 +7,8 @@ from __future__ import annotations
 
 from pyconv.engine.graph import Graph, Node
 from pyconv.fusion.epilogue import added_to
-from pyconv.ops.activation import NO_ACTIVATION, Activation, ActivationGrad
 from pyconv.ops.batch_norm import BatchNorm, BatchNormGrad
+from pyconv.ops.fusable_activation import NO_ACTIVATION, Activation, ActivationGrad
 from pyconv.ops.pooling import Pool, PoolGrad
 
 _RESIDUAL = 5  # among the inputs of BatchNorm

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from pyconv import dtypes
 from pyconv.engine.graph import Graph, Node, Var
-from pyconv.ops.activation import NO_ACTIVATION, Activation, ActivationGrad
 from pyconv.ops.batch_norm import BatchNorm
 from pyconv.ops.conv import Conv, ConvInputGrad, ConvWeightGrad
 from pyconv.ops.elementwise import Cast, Elementwise
+from pyconv.ops.fusable_activation import NO_ACTIVATION, Activation, ActivationGrad
 from pyconv.ops.matmul import Matmul
 from pyconv.ops.pooling import Pool, PoolGrad
 

@@ -14,7 +14,6 @@ from pyconv.engine.graph import Node, Var
 from pyconv.onnx import formulas
 from pyconv.onnx.draft import Call, Draft, Port, unsupported
 from pyconv.ops import taps
-from pyconv.ops.activation import Activation
 from pyconv.ops.batch_norm import BatchNorm, InverseDeviation
 from pyconv.ops.capture import Captured
 from pyconv.ops.conv import Conv, ConvInputGrad
@@ -22,6 +21,7 @@ from pyconv.ops.convert import RowMajor
 from pyconv.ops.creation import Arange
 from pyconv.ops.elementwise import Cast, Fill
 from pyconv.ops.formula import Pointwise
+from pyconv.ops.fusable_activation import Activation
 from pyconv.ops.index_primitives import Gather
 from pyconv.ops.joining import Join
 from pyconv.ops.matmul import Matmul

@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING
 
-from pyconv.ops.activation import RELU, Activation
 from pyconv.ops.arithmetic import maximum, minimum, where
 from pyconv.ops.base import apply
 from pyconv.ops.composite import curve
+from pyconv.ops.fusable_activation import RELU, Activation
 from pyconv.ops.unary import sigmoid, tanh
 from pyconv.ops.writes import assign
 

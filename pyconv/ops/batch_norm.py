@@ -11,9 +11,9 @@ from pyconv.engine import layout
 from pyconv.engine.lowering import Array, Builder
 from pyconv.engine.op import Meta, Op
 from pyconv.engine.recorder import record
-from pyconv.ops.activation import NO_ACTIVATION, Activation
 from pyconv.ops.base import Node, apply, apply_many, meta_of, value_of, wrap
 from pyconv.ops.formula import Formula, Pointwise, constant, load
+from pyconv.ops.fusable_activation import NO_ACTIVATION, Activation
 from pyconv.ops.writes import store_value
 
 if TYPE_CHECKING:

@@ -13,10 +13,10 @@ from pyconv.engine import layout, recorder
 from pyconv.engine.lowering import Array, Builder
 from pyconv.engine.op import Meta, Op
 from pyconv.engine.settings import settings
-from pyconv.ops.activation import NO_ACTIVATION, Activation
 from pyconv.ops.base import Node, TensorBase, apply
 from pyconv.ops.elementwise import cast
 from pyconv.ops.forms import flexible
+from pyconv.ops.fusable_activation import NO_ACTIVATION, Activation
 from pyconv.ops.modes import modes
 from pyconv.ops.views import expand, reshape
 

@@ -7,11 +7,11 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from pyconv import dtypes
-from pyconv.ops.activation import Activation
 from pyconv.ops.base import apply
 from pyconv.ops.composite import curve, floating, widened
 from pyconv.ops.elementwise import cast, elementwise
 from pyconv.ops.forms import documented, flexible
+from pyconv.ops.fusable_activation import Activation
 
 if TYPE_CHECKING:
     from pyconv._tensor import Tensor
