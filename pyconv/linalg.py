@@ -13,9 +13,9 @@ from pyconv.ops import reductions
 from pyconv.ops.arithmetic import where
 from pyconv.ops.base import dimension
 from pyconv.ops.composite import with_gradient
-from pyconv.ops.counting import beside, on_host
 from pyconv.ops.creation import eye
 from pyconv.ops.forms import flexible
+from pyconv.ops.host import beside, on_host
 from pyconv.ops.reductions import Dims
 
 if TYPE_CHECKING:

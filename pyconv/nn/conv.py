@@ -7,8 +7,9 @@ from typing import Any
 
 from pyconv._tensor import Tensor
 from pyconv.nn import functional as F
-from pyconv.nn.functional.spatial import Sizes, sizes
+from pyconv.nn.functional.spatial import sizes
 from pyconv.nn.linear import WeightedLayer
+from pyconv.ops.base import Sizes
 
 _PADDING_MODES = ("zeros", "reflect", "replicate", "circular")
 

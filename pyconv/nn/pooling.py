@@ -6,8 +6,8 @@ from typing import Any
 
 from pyconv._tensor import Tensor
 from pyconv.nn import functional as F
-from pyconv.nn.functional.spatial import Sizes
 from pyconv.nn.module import Module
+from pyconv.ops.base import Sizes
 
 
 class _MaxPool(Module):

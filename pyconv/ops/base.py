@@ -47,6 +47,8 @@ if TYPE_CHECKING:
 # Memory that NumPy can see must be read when the call is made. Up to this size a copy lets the call stay pending.
 SNAPSHOT_BYTES = 1 << 20
 
+Pair = tuple[int, int]
+Sizes = int | Sequence[int]  # one for all dimensions, or one for each
 Hook = Callable[["Tensor"], "Tensor | None"]
 
 
@@ -244,7 +246,7 @@ def as_shape(sizes: Sequence[Any] | NDArray[Any]) -> Ints:
         raise TypeError(f"expected integers, got {tuple(sizes)!r}") from None
 
 
-def as_pair(name: str, sizes: int | Sequence[int]) -> tuple[int, int]:
+def as_pair(name: str, sizes: Sizes) -> Pair:
     """A (height, width) argument, given as one integer or two."""
     if type(sizes) is int:
         return sizes, sizes

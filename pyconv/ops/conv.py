@@ -10,8 +10,8 @@ from pyconv import dtypes
 from pyconv.engine.lowering import CHANNELS_FIRST, Array, Builder
 from pyconv.engine.op import Meta, Op
 from pyconv.ops import conv_kernels
-from pyconv.ops.base import Node, apply, apply_many, as_pair
-from pyconv.ops.conv_kernels import Geometry, Pair
+from pyconv.ops.base import Node, Pair, apply, apply_many, as_pair
+from pyconv.ops.conv_kernels import Geometry
 from pyconv.ops.fusable_activation import NO_ACTIVATION, Activation
 from pyconv.ops.matmul import layer_operands, require_one_float_type
 

@@ -12,8 +12,8 @@ from pyconv import dtypes
 from pyconv.engine.lowering import Array, Builder
 from pyconv.engine.settings import settings
 from pyconv.ops import conv_winograd
+from pyconv.ops.base import Pair
 
-Pair = tuple[int, int]
 WEIGHT_ORDER = (2, 3, 1, 0)  # (K,C,R,S) is stored as (R,S,C,K)
 STRIP, DEEPEST_STRIP = 32, 1 << 18  # as `conv_forward_strips` takes its filter
 

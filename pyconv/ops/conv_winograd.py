@@ -11,7 +11,8 @@ from pyconv import dtypes
 from pyconv.engine.settings import settings
 
 if TYPE_CHECKING:
-    from pyconv.ops.conv_kernels import ConvPass, Geometry, Pair
+    from pyconv.ops.base import Pair
+    from pyconv.ops.conv_kernels import ConvPass, Geometry
 
 # The tiles in csrc/cpu/winograd/algorithm.cpp, by the filter's side and the stride.
 TILES = {

@@ -9,13 +9,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from pyconv import dtypes
 from pyconv.engine.lowering import CHANNELS_FIRST, CHANNELS_LAST, Array, Builder
 from pyconv.engine.op import Meta, Op
-from pyconv.ops.base import Node, apply, apply_many, as_pair, meta_of
+from pyconv.ops.base import Node, Pair, Sizes, apply, apply_many, as_pair, meta_of
 
 if TYPE_CHECKING:
     from pyconv._tensor import Tensor
-
-Pair = tuple[int, int]
-Sizes = int | Sequence[int]
 
 
 class Window(NamedTuple):

@@ -16,7 +16,7 @@ from pyconv import nn
 from pyconv._tensor import Tensor
 from pyconv.nn import functional as F
 from pyconv.nn.functional.losses import reduced
-from pyconv.ops.counting import on_host
+from pyconv.ops.host import on_host
 from pyconv.random import Generator, numpy_generator
 from pyconv.utils.data.sampler import Sampler, positive_integer
 

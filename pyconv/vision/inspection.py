@@ -16,7 +16,7 @@ from pyconv import nn
 from pyconv._plots import Path, literal, new_figure, saved
 from pyconv._tensor import Tensor
 from pyconv.nn import functional as F
-from pyconv.ops.counting import on_host
+from pyconv.ops.host import on_host
 
 __all__ = ["feature_maps", "grad_cam", "plot_feature_maps", "plot_filters", "plot_heatmaps"]
 

@@ -8,9 +8,10 @@ from typing import Any
 
 import pyconv
 from pyconv._tensor import Tensor
+from pyconv.ops.base import Sizes
 from pyconv.ops.conv import conv2d, conv_transpose2d
 from pyconv.ops.padding import pad
-from pyconv.ops.pooling import Sizes, adaptive_avg_pool2d, adaptive_max_pool2d, avg_pool2d, max_pool2d
+from pyconv.ops.pooling import adaptive_avg_pool2d, adaptive_max_pool2d, avg_pool2d, max_pool2d
 
 
 def sizes(value: Any, count: int, what: str) -> tuple[int, ...]:

@@ -10,7 +10,7 @@ import numpy as np
 import pyconv
 from pyconv._plots import Path, literal, saved
 from pyconv._tensor import Tensor
-from pyconv.ops.counting import on_host
+from pyconv.ops.host import on_host
 from pyconv.vision.inspection import image_panels
 
 Objects = Mapping[str, Any]

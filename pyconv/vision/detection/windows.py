@@ -12,7 +12,7 @@ import pyconv
 from pyconv import nn
 from pyconv._tensor import Tensor
 from pyconv.ops.base import as_pair
-from pyconv.ops.counting import beside
+from pyconv.ops.host import beside
 
 _IDLE = (nn.Flatten, nn.Identity, nn.Dropout, nn.Dropout1d, nn.Dropout2d)
 _WINDOWED = (nn.Conv2d, nn.MaxPool2d, nn.AvgPool2d)
