@@ -54,5 +54,6 @@ def plot_detections(
             text = literal(classes[label] if classes else label) + (scores[k] if scores else "")
             tag = {"facecolor": color, "linewidth": 0, "pad": 1}
             side = "bottom" if top > 0.06 * axes.get_ylim()[0] else "top"  # inside a box that reaches the image's top
-            axes.text(left, top, text, color="white", size=7, weight="bold", va=side, bbox=tag, in_layout=False)
+            font = {"color": "white", "size": 7, "weight": "bold", "va": side}
+            axes.text(left, top, text, font, bbox=tag, in_layout=False, zorder=3 + 1 / (k + 1))  # the best on top
     return saved(figure, path)
