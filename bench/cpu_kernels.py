@@ -1,6 +1,6 @@
 """Times the CPU's product kernels alone, as GFLOP/s of the plain definition.
 
-python bench/cpu_kernels.py [PATTERN] [--peak GFLOPS] [--isa avx2] [--threads N]
+python -m bench.cpu_kernels [PATTERN] [--peak GFLOPS] [--isa avx2] [--threads N]
 """
 
 import argparse
@@ -97,9 +97,8 @@ LAYERS = {
     "pointwise 1 x 7² 2048>512": conv(1, 7, 2048, 512, 1),
     "thin 7x7/2 8 x 224² 3>64": conv(8, 224, 3, 64, 7, 2),
     "thin 3x3 128 x 32² 3>64": conv(128, 32, 3, 64, 3),
-    "thin 5x5 128 x 28² 1>6": conv(128, 28, 1, 6, 5),
+    "batched 5x5 128 x 28² 1>6": conv(128, 28, 1, 6, 5),
     "thin 5x5 128 x 14² 6>16": conv(128, 14, 6, 16, 5),
-    "thin 3x3 64 x 14² 10>20": conv(64, 14, 10, 20, 3),
     "thin pooled 2x2 128 x 28² 1>64": conv(128, 28, 1, 64, 2, pool=True),
     "thin pooled 3x3 32 x 26² 1>64": conv(32, 26, 1, 64, 3, pool=True),
     "thin pooled 5x5 50 x 28² 1>32": conv(50, 28, 1, 32, 5, pool=True),

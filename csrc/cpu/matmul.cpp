@@ -195,6 +195,8 @@ class Tiled {
               tile.streams[0] = tile.streams[1] = {ahead.take(), ceil_div(width, depth)};
               if (two_streams) tile.streams[1].at = ahead.take();
               streaming_tile_kernel(tall)(tile);
+            } else if (depth <= kLongestSum) {
+              tile_kernel(tall, tile_vectors)(tile);
             } else {
               multiply_rows(tile, tall, false, none);
             }
@@ -241,8 +243,8 @@ Launch prepare_dots(const MatmulCall& op, const Product& p, const Activation& ac
 }
 
 bool splits_depth(const MatmulCall& op, int threads) {
-const bool small_result = op.M * op.N <= 128 * 128 && op.K >= 64 * (op.M + op.N);
-return op.K > kMaxDepth || (threads > 1 && op.K >= 8192 * threads && small_result);
+  const bool small_result = op.M * op.N <= 128 * 128 && op.K >= 64 * (op.M + op.N);
+  return op.K > kMaxDepth || (threads > 1 && op.K >= 8192 * threads && small_result);
 }
 
 Launch prepare_matmul(Call& call);
@@ -274,13 +276,13 @@ Launch prepare_pieces(Call& call, const MatmulCall& op, const Activation& activa
     whole(own);
     if (last) last(own);
     parallel_for(op.M, 1 + 8192 / (pieces * op.N), [&](int64_t begin, int64_t end) {
-for (int64_t at = begin * op.N; at < end * op.N; at += op.N) {
-copy_floats(sums + at, c + at, op.N);
-for (int64_t i = 1; i < pieces + (rest > 0); ++i) add_floats(sums + i * floats + at, c + at, op.N);
-add_bias_and_activate(frame.data<float>(op.bias), activation, c + at, 1, op.N, op.N);
-}
-});
-};
+      for (int64_t at = begin * op.N; at < end * op.N; at += op.N) {
+        copy_floats(sums + at, c + at, op.N);
+        for (int64_t i = 1; i < pieces + (rest > 0); ++i) add_floats(sums + i * floats + at, c + at, op.N);
+        add_bias_and_activate(frame.data<float>(op.bias), activation, c + at, 1, op.N, op.N);
+      }
+    });
+  };
 }
 
 Launch prepare_matmul(Call& call) {
@@ -288,7 +290,7 @@ Launch prepare_matmul(Call& call) {
   const Activation activation = parse_activation(call);
   if (op.c.dtype == DType::Float64) return prepare_double_matmul(call, op, activation);
   if (op.B == 1 && splits_depth(op, call.threads)) return prepare_pieces(call, op, activation);
-if (op.K > kMaxDepth) return {};
+  if (op.K > kMaxDepth) return {};
   if (!op.bias && activation.kind == Activation::kNone)
     if (Launch shallow = prepare_shallow_matmul(call, op)) return shallow;
   // Reading an element takes about as long as 16 multiply-adds.

@@ -11,7 +11,7 @@ namespace pyconv::PYCONV_TARGET {
 namespace {
 
 constexpr int64_t kBlockFloats = 64 << 10;  // of packed B
-constexpr int64_t kDeepest = 256, kLeastResult = 1 << 19;
+constexpr int64_t kDeepest = 256, kLeastResult = 1 << 21;
 constexpr int kRows = tile_rows(kTileVectors), kRowGroup = 8 * kRows;
 
 class Shallow {

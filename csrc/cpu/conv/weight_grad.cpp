@@ -74,8 +74,9 @@ class WeightGrad {
     const int64_t spread = (shape_.R > 1 ? shape_.rows.stride : 1) * (shape_.S > 1 ? shape_.columns.stride : 1);
     const int64_t most_channels = std::max<int64_t>(kPatchChannels / spread, 64);
     const int64_t inputs = shape_.group_inputs(), slices = ceil_div(inputs, most_channels), panels = panels_.size();
-    // Threads that share a block each need a copy of it, so a large filter is cut into a block for each if it can be.
-    const int64_t per_thread = filter_floats_ > kLargeFilter ? shape_.K * slices / threads_ : kBlockColumns;
+    // Threads that share a block each need a copy of it. That counts for a large filter and few pixels.
+    const bool copies_count = filter_floats_ > kLargeFilter && shape_.N * shape_.P * shape_.Q < 256 * threads_;
+    const int64_t per_thread = copies_count ? shape_.K * slices / threads_ : kBlockColumns;
     const int64_t most_columns = std::min(per_thread, kBlockColumns);
     std::vector<Block> blocks;
     for (int64_t begin = 0, end = 1; begin < panels; begin = end++) {
