@@ -62,6 +62,7 @@ def users_folder(tmp_path, monkeypatch):
 
     monkeypatch.setattr(models.WeightsEnum, "get_state_dict", untrained)
     picture("cat.jpg")
+    picture("painting.jpg", 1)
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if program(page)], ids=name_of)
