@@ -16,11 +16,14 @@ _Step = tuple[str, Mapping[str, _Window], Mapping[str, Any], Mapping[str, int]]
 
 map_ops: tuple[str, ...]
 
-class Fault(IndexError):
+class Fault(Exception):
     step: int
     value: int
     limit: int
 
+class IndexFault(Fault, IndexError): ...
+class ValueFault(Fault, RuntimeError): ...
+class ClosedTuple(tuple[int, ...]): ...
 class OutOfMemoryError(RuntimeError, MemoryError): ...
 
 class Buffer:

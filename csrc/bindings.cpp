@@ -19,7 +19,7 @@ void bind_gpu(py::module_& module);  // in cuda/, if PYCONV_WITH_GPU is defined
 
 namespace {
 
-py::handle fault_type;
+py::handle index_fault, value_fault;
 
 Slot parse_slot(const py::tuple& fields) {
   const auto kind = fields[0].cast<std::string>();
@@ -72,8 +72,9 @@ std::unique_ptr<Plan> make_plan(int device, const std::vector<py::tuple>& slot_f
 
 [[noreturn]] void throw_fault(const Plan& plan, const Fault& fault) {
   const std::string& kernel = plan.program.steps.at(fault.step).kernel;
-  const py::str message =
-      fault.limit == kDivisionByZero ? "integer division by zero" : "{}: index {} is out of range for size {}";
+  const bool divided = fault.limit == kDivisionByZero;
+  const py::str message = divided ? "integer division by zero" : "{}: index {} is out of range for size {}";
+  const py::handle fault_type = divided ? value_fault : index_fault;
   py::object error = fault_type(message.format(kernel, fault.value, fault.limit));
   error.attr("step") = fault.step;
   error.attr("value") = fault.value;
@@ -117,8 +118,13 @@ py::list run_plan(Plan& plan, const py::object& input_list, const std::vector<do
 namespace {
 
 void bind_plan(py::module_& module) {
-  fault_type = PyErr_NewException("_pyconv.Fault", PyExc_IndexError, nullptr);
-  module.attr("Fault") = fault_type;
+  const py::handle fault = PyErr_NewException("_pyconv.Fault", nullptr, nullptr);
+  const auto kind_of_fault = [&](const char* name, py::handle builtin) {
+    return PyErr_NewException(name, py::make_tuple(fault, builtin).ptr(), nullptr);
+  };
+  module.attr("Fault") = fault;
+  module.attr("IndexFault") = index_fault = kind_of_fault("_pyconv.IndexFault", PyExc_IndexError);
+  module.attr("ValueFault") = value_fault = kind_of_fault("_pyconv.ValueFault", PyExc_RuntimeError);
   py::class_<Plan>(module, "Plan")
       .def(py::init(&make_plan), "device"_a, "slots"_a, "steps"_a, "scalar_count"_a, "private"_a = false)
       .def("run", [](Plan& plan, const py::object& inputs,

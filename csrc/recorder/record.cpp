@@ -29,7 +29,11 @@ void enter(py::handle current, py::handle place, py::handle input) {
   put(key, 0, meta);
   put(key, 1, value.strides(input));
   auto next = py::reinterpret_borrow<py::object>(lookup(entry.children(trace.entry(current)), key));
-  if (!next) next = call(python.grow_input, current, key, input);
+  if (!next) {
+    const Mark mark(current);
+    next = call(python.grow_input, current, mark.at, key, input);
+    if (mark.moved()) return;
+  }
   trace.input_bytes.set(current, py::int_(trace.input_bytes.integer(current) + as_buffer(buffer).nbytes));
   append(trace.input_slots(current), enlist(current, input));
   append(trace.inputs(current), buffer);
@@ -64,6 +68,15 @@ py::object new_op(const Arguments& arguments) {
   put(one, 0, parts);
   return owned(PyTuple_Type.tp_new(kind, one.ptr(), nullptr));
 }
+
+// The base of Size: a tuple whose slices keep its class. A method in Python would slow down every `shape[i]`.
+PyObject* closed_item(PyObject* self, PyObject* key) {
+  const auto found = py::reinterpret_steal<py::object>(PyTuple_Type.tp_as_mapping->mp_subscript(self, key));
+  if (!found || !PySlice_Check(key)) return found.inc_ref().ptr();
+  return PyObject_CallOneArg(reinterpret_cast<PyObject*>(Py_TYPE(self)), found.ptr());
+}
+PyType_Slot closed_slots[] = {{Py_mp_subscript, reinterpret_cast<void*>(closed_item)}, {}};
+PyType_Spec closed_spec = {"_pyconv.ClosedTuple", 0, 0, Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE, closed_slots};
 
 void connect(const py::dict& names) {
   const py::handle v = global(names, "Value"), t = global(names, "Trace"), e = global(names, "Entry");
@@ -100,16 +113,20 @@ py::tuple record(py::handle op, const Items& inputs, py::handle scalars, py::han
 
   const py::tuple key(inputs.size() + 1);
   put(key, 0, op);
+  const Mark start(current);
   for (Py_ssize_t i = 0; i < inputs.size(); ++i) {
     const py::handle input = inputs[i];
-    if (!input.is_none() && !value.trace(input).is(current)) enter(current, place, input);
+    while (!input.is_none() && !value.trace(input).is(current)) enter(current, place, input);
     put(key, i + 1, input.is_none() ? py::none() : value.slot(input));
   }
+  if (start.flushed()) return record(op, inputs, scalars, place, training);
   auto next = py::reinterpret_borrow<py::object>(lookup(entry.children(trace.entry(current)), key));
   if (!next) {
     const py::tuple given(inputs.size());
     for (Py_ssize_t i = 0; i < inputs.size(); ++i) put(given, i, inputs[i]);
-    next = call(python.grow, current, key, given, py::int_(numbers.size()));
+    const Mark mark(current);
+    next = call(python.grow, current, mark.at, key, given, py::int_(numbers.size()));
+    if (mark.moved()) return record(op, inputs, scalars, place, training);
   }
 
   const Items metas(entry.metas(next));
@@ -141,6 +158,7 @@ void bind_record(py::module_& module) {
   module.def("connect_recorder", connect);
   define<record_entry>(module, "record");
   define<new_op>(module, "new_op");
+  module.attr("ClosedTuple") = owned(PyType_FromSpecWithBases(&closed_spec, py::type::of(py::tuple()).ptr()));
 }
 
 }  // namespace pyconv::recorder

@@ -40,6 +40,17 @@ struct Locked {
   ~Locked() { Py_XDECREF(PyObject_CallNoArgs(release.ptr())); }
 };
 
+// Whenever Python code runs, a signal handler may record or read tensors, to save a checkpoint for one. So the native
+// code takes a mark before it calls Python, and starts over if the trace has moved on meanwhile.
+struct Mark {
+  explicit Mark(py::handle current) : current(current), at(trace.entry(current)), values(trace.values(current)) {}
+  bool flushed() const { return !trace.values(current).is(values); }
+  bool moved() const { return flushed() || !trace.entry(current).is(at); }
+
+  py::handle current;
+  py::object at, values;
+};
+
 inline py::handle dtype_of(py::handle meta) { return Items(meta)[1]; }
 inline py::handle device_of(py::handle meta) { return Items(meta)[2]; }
 

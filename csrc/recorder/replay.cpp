@@ -41,11 +41,14 @@ void replay(py::handle chosen, py::handle inputs, py::handle scalars, const Item
   program.runs.set(chosen, py::int_(program.runs.integer(chosen) + 1));
 }
 
-void run_pending(py::handle current, const py::tuple& values, py::handle held, py::handle pending, py::object& chosen) {
-  chosen = py::reinterpret_borrow<py::object>(lookup(entry.programs(trace.entry(current)), held));
-  if (!chosen) chosen = call(python.plan, current, held, pending);
-  const bool derives = py::len(program.derived(chosen));
-  const py::object inputs = derives ? call(python.with_derived, chosen, current, values) : trace.inputs(current);
+void run_pending(const Mark& mark, const py::tuple& values, py::handle held, py::handle pending, py::object& chosen) {
+  const py::handle current = mark.current;
+  const py::object input_slots = trace.input_slots(current);
+  py::object inputs = trace.inputs(current);
+  chosen = py::reinterpret_borrow<py::object>(lookup(entry.programs(mark.at), held));
+  if (!chosen) chosen = call(python.plan, current, mark.at, held);
+  if (py::len(program.derived(chosen))) inputs = call(python.with_derived, chosen, inputs, input_slots, values);
+  if (mark.moved()) return;
   const py::object profiled = cache.profiled(python.cache);
   const bool notable = program.notable.is_true(chosen);
   // Timing each step is free on the CPU. On a GPU it would stand in the way of the graph.
@@ -80,12 +83,13 @@ void run(py::handle current) {
     held[slot] = !item.is_none();
     if (held[slot] && value.buffer(item).is_none()) append(pending, item);
   }
+  const Mark mark(current);
   py::object chosen;
   try {
-    if (!pending.empty()) run_pending(current, values, py::bytes(held), pending, chosen);
+    if (!pending.empty()) run_pending(mark, values, py::bytes(held), pending, chosen);
   } catch (...) {
     py::error_already_set error = current_error();
-    if (!error.matches(PyExc_Exception)) throw error;  // Ctrl-C while planning: the work stays pending
+    if (!error.matches(PyExc_Exception) || mark.moved()) throw error;  // interrupted: the work stays pending
     try {
       call(python.fail, current, values, chosen ? chosen : py::none(), error.value());
     } catch (...) {
@@ -95,7 +99,7 @@ void run(py::handle current) {
     empty(current, values);
     throw error;
   }
-  empty(current, values);
+  mark.moved() ? run(current) : empty(current, values);
 }
 
 py::object flush(const Arguments& arguments) {

@@ -27,7 +27,7 @@ MAX_RANK = 8
 AnyOp = TypeVar("AnyOp", bound="Op")
 
 
-class Size(tuple[int, ...]):
+class Size(_pyconv.ClosedTuple):
     """A tensor's shape."""
 
     __slots__ = ()

@@ -94,19 +94,19 @@ def _admit(trace: Trace, value: Value) -> None:
     stored(value)
 
 
-def _grow_input(trace: Trace, key: tuple[Any, ...], value: Value) -> Entry:
-    return _adopt(trace, key, Entry(trace.entry, metas=(value.meta,), strides=value.strides))
+def _grow_input(trace: Trace, parent: Entry, key: tuple[Any, ...], value: Value) -> Entry:
+    return _adopt(trace, parent, key, Entry(parent, metas=(value.meta,), strides=value.strides))
 
 
-def _grow(trace: Trace, key: tuple[Any, ...], inputs: Sequence[Value | None], scalar_count: int) -> Entry:
+def _grow(trace: Trace, parent: Entry, key: tuple[Any, ...], inputs: Sequence[Value | None], scalars: int) -> Entry:
     metas = key[0].results(*(value and value.meta for value in inputs))
-    return _adopt(trace, key, Entry(trace.entry, key[0], key[1:], metas, scalar_count))
+    return _adopt(trace, parent, key, Entry(parent, key[0], key[1:], metas, scalars))
 
 
-def _adopt(trace: Trace, key: tuple[object, ...], entry: Entry) -> Entry:
-    siblings = trace.entry.children
+def _adopt(trace: Trace, parent: Entry, key: tuple[object, ...], entry: Entry) -> Entry:
+    siblings = parent.children
     if siblings and not trace.novelty:
-        trace.novelty = f"after {trace.entry.calls} calls came {entry}, not {next(reversed(siblings.values()))}"
+        trace.novelty = f"after {parent.calls} calls came {entry}, not {next(reversed(siblings.values()))}"
     cache.entries += 1
     cache.overfull |= cache.entries > MAX_ENTRIES
     siblings[key] = entry
@@ -154,22 +154,23 @@ def _refuse_read() -> None:
     raise RuntimeError("a tensor was read while its graph was being captured; the graph would not follow it")
 
 
-def _plan(trace: Trace, key: bytes, pending: Sequence[Value]) -> Program:
-    path = trace.entry.path()
-    graph, slots = build_graph(path, {slot for slot in trace.input_slots if key[slot]})
-    for value in pending:
-        graph.keep(slots[value.slot])
-    program = planner.plan(graph, trace.device, input_strides(path), len(trace.scalars), fuse=not settings.eager)
-    program.reason = trace.novelty or ("other results are held" if trace.entry.programs else "these calls are new")
+def _plan(trace: Trace, entry: Entry, key: bytes) -> Program:
+    path = entry.path()
+    graph, slots = build_graph(path, {slot for slot, held in enumerate(key) if held})
+    for var, held in zip(slots, key, strict=True):
+        if held and var.node:
+            graph.keep(var)
+    program = planner.plan(graph, trace.device, input_strides(path), entry.scalar_end, fuse=not settings.eager)
+    program.reason = trace.novelty or ("other results are held" if entry.programs else "these calls are new")
     cache.programs += 1
     cache.overfull |= cache.programs > MAX_PROGRAMS
     cache.plans_made += 1
-    trace.entry.programs[key] = program
+    entry.programs[key] = program
     return program
 
 
-def _with_derived(program: Program, trace: Trace, values: Sequence[Any]) -> list[_pyconv.Buffer]:
-    return trace.inputs + [each.buffer(values[trace.input_slots[each.position]]) for each in program.derived]
+def _with_derived(program: Program, inputs: list[Any], slots: Sequence[int], values: Sequence[Any]) -> list[Any]:
+    return inputs + [each.buffer(values[slots[each.position]]) for each in program.derived]
 
 
 def _fail(trace: Trace, values: Sequence[Value | None], program: Program | None, error: Exception) -> None:

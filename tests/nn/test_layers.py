@@ -133,7 +133,7 @@ def test_a_refused_batch_leaves_batch_norm_untouched():
 
 def test_logits_given_to_bce_are_refused_and_train_nothing():
     weight = nn.Parameter(pyconv.tensor([0.5, 1.5]))
-    with pytest.raises(IndexError, match="between 0 and 1"):
+    with pytest.raises(RuntimeError, match="between 0 and 1"):
         loss = nn.BCELoss()(weight, pyconv.ones(2))
         loss.backward()
         pyconv.optim.SGD([weight], lr=1).step()
