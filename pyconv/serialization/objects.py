@@ -77,9 +77,20 @@ def _parameter(data: Any, requires_grad: Any, *notes: Any) -> Any:
     return None if data is None else Parameter(expect(data, Tensor), bool(expect(requires_grad, int)))
 
 
+def _with_attributes(rebuild: Any, kind: Any, args: Any, attributes: Any) -> Any:
+    """A tensor that had Python attributes, as every `nn.Buffer` has. Like a parameter's, they are dropped."""
+    if rebuild is not _TENSOR:
+        raise UnpicklingError("it holds a kind of tensor that pyconv lacks")
+    return _tensor(*expect(args, tuple))
+
+
+_TENSOR = Builder(_tensor)
 _NAMES: dict[str, Any] = {
+    "torch.Tensor": None,
+    "torch._tensor._rebuild_from_type_v2": Builder(_with_attributes),
+    "torch._utils._rebuild_parameter_with_state": Builder(_parameter),
     "torch._utils._rebuild_tensor": Builder(_tensor),
-    "torch._utils._rebuild_tensor_v2": Builder(_tensor),
+    "torch._utils._rebuild_tensor_v2": _TENSOR,
     "torch._utils._rebuild_parameter": Builder(_parameter),
     "torch.Size": Builder(lambda sizes: pyconv.Size(_counts(sizes))),
     "torch.device": Builder(lambda kind, index=None: pyconv.device(expect(kind, str), expect(index, int, type(None)))),

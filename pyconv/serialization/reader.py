@@ -56,6 +56,8 @@ def read_archive(file: IO[bytes], size: int, unpickler: CheckpointUnpickler) -> 
             raise UnpicklingError("the archive was compressed or encrypted after it was saved")
         if length not in (None, info.file_size) or not 0 <= info.header_offset < size:
             raise UnpicklingError(f"the record {name[:50]!r} has the wrong size or place")
+        if getattr(info, "CRC", None) == 0:  # PyTorch can be told to compute none
+            del info.CRC
         try:
             with archive.open(info) as record:
                 return allowance.read(record, info.file_size)

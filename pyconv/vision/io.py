@@ -15,6 +15,8 @@ def load_image(path: str | os.PathLike[str], mode: str = "RGB") -> Image.Image:
     with open(path, "rb") as file:
         try:
             image: Image.Image = Image.open(file)
+            if image.format == "EPS":  # whatever the file's name; Pillow would have Ghostscript run it
+                raise ValueError("it is a PostScript program")
             ImageOps.exif_transpose(image, in_place=True)
             image.load()
         except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:

@@ -156,3 +156,14 @@ pyconv.save(pyconv.zeros(100_000), sys.argv[1])
     else:
         assert "File too large" in result.stderr and list(tmp_path.iterdir()) == [path]
     assert pyconv.load(path).tolist() == [1, 1]
+
+
+def test_tensors_with_attributes_and_archives_without_checksums(tmp_path):
+    weight = torch.nn.Parameter(torch.ones(2))
+    weight.no_decay = True
+    torch.serialization.set_crc32_options(False)
+    try:
+        torch.save([weight, torch.nn.Buffer(torch.arange(3))], tmp_path / "a.pt")
+    finally:
+        torch.serialization.set_crc32_options(True)
+    assert [each.tolist() for each in pyconv.load(tmp_path / "a.pt")] == [[1, 1], [0, 1, 2]]

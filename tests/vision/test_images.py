@@ -180,3 +180,9 @@ def test_grids(tmp_path, shape, options):
     utils.save_image(pyconv.tensor(x), tmp_path / "ours.png", **options)
     torchvision.utils.save_image(torch.tensor(x), tmp_path / "theirs.png", **options)
     np.testing.assert_array_equal(load_image(tmp_path / "ours.png"), load_image(tmp_path / "theirs.png"))
+
+
+def test_postscript_is_not_run(tmp_path):
+    Image.new("RGB", (2, 2)).save(tmp_path / "a.jpg", "EPS")
+    with pytest.raises(OSError, match="a.jpg.*PostScript"):
+        pyconv.vision.io.load_image(tmp_path / "a.jpg")
