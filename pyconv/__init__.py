@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from _pyconv import OutOfMemoryError, get_num_threads
 
 from pyconv import autograd, fusion, linalg, random
+from pyconv._defaults import get_default_device, set_default_device, set_default_dtype
 from pyconv._switches import compile, use_deterministic_algorithms
 from pyconv._tensor import Tensor
 from pyconv._typed_tensors import (
@@ -37,6 +38,7 @@ from pyconv.dtypes import (
     promote_types,
     uint8,
 )
+from pyconv.dtypes import default as get_default_dtype
 from pyconv.engine import explain, set_num_threads
 from pyconv.engine.op import Size
 from pyconv.linalg import det, logdet
@@ -87,7 +89,7 @@ from pyconv.ops.arithmetic import (
 )
 from pyconv.ops.contractions import addmm, baddbmm, cdist, corrcoef, cov, einsum, outer, tensordot
 from pyconv.ops.conv import conv2d, conv_transpose2d
-from pyconv.ops.convert import as_tensor, from_dlpack, from_numpy, memory_format, tensor
+from pyconv.ops.convert import as_tensor, from_dlpack, from_numpy, layout, memory_format, tensor
 from pyconv.ops.counting import bincount, bucketize, histc, isin, searchsorted, unique
 from pyconv.ops.creation import (
     arange,
@@ -97,7 +99,6 @@ from pyconv.ops.creation import (
     frombuffer,
     full,
     full_like,
-    get_default_dtype,
     linspace,
     logspace,
     ones,
@@ -132,6 +133,7 @@ from pyconv.ops.modes import (
     no_grad,
     set_grad_enabled,
 )
+from pyconv.ops.printing import set_printoptions
 from pyconv.ops.reductions import (
     all,
     allclose,
@@ -269,6 +271,7 @@ __version__ = "0.1.0"
 
 half, float, double, short, int, long = float16, float32, float64, int16, int32, int64
 contiguous_format, channels_last, preserve_format = memory_format
+strided = layout.strided
 subtract, multiply, divide, negative, absolute, clip = sub, mul, div, neg, abs, clamp
 greater, greater_equal, less, less_equal, not_equal = gt, ge, lt, le, ne
 arcsin, arccos, arctan = asin, acos, atan
@@ -289,27 +292,27 @@ __all__ = [
     "diff", "dist", "div", "divide", "dot", "double", "dtype", "e", "einsum", "empty", "empty_like", "enable_grad",
     "eq", "equal", "erf", "erfc", "erfinv", "exp", "exp2", "explain", "expm1", "eye", "finfo", "flatten", "flip",
     "fliplr", "flipud", "float", "float16", "float32", "float64", "floor", "floor_divide", "fmod", "frac",
-    "from_dlpack", "from_numpy", "frombuffer", "full", "full_like", "fusion", "gather", "ge", "get_default_dtype",
-    "get_float32_matmul_precision", "get_num_threads", "get_rng_state", "greater", "greater_equal", "gt", "half",
-    "histc", "hstack", "hypot", "iinfo", "index_add", "index_copy", "index_fill", "index_put", "index_select", "inf",
-    "inference_mode", "initial_seed", "int", "int16", "int32", "int64", "int8", "inverse", "is_autocast_enabled",
-    "is_floating_point", "is_grad_enabled", "is_tensor", "isclose", "isfinite", "isin", "isinf", "isnan", "kthvalue",
-    "le", "lerp", "less", "less_equal", "linalg", "linspace", "log", "log10", "log1p", "log2", "log_softmax",
-    "logaddexp", "logdet", "logical_and", "logical_not", "logical_or", "logical_xor", "logit", "logspace", "logsumexp",
-    "long", "lt", "manual_seed", "masked_fill", "masked_scatter", "masked_select", "matmul", "max", "maximum", "mean",
-    "median", "memory_format", "meshgrid", "min", "minimum", "mm", "mode", "moveaxis", "movedim", "mul", "multinomial",
-    "multiply", "mv", "nan", "nan_to_num", "nanmean", "nansum", "narrow", "ne", "neg", "negative", "no_grad", "nonzero",
-    "norm", "normal", "not_equal", "numel", "ones", "ones_like", "outer", "permute", "pi", "pinverse", "pow",
-    "preserve_format", "prod", "promote_types", "quantile", "rad2deg", "rand", "rand_like", "randint", "randint_like",
-    "randn", "randn_like", "random", "randperm", "ravel", "reciprocal", "relu", "relu_", "remainder", "renorm",
-    "repeat_interleave", "reshape", "result_type", "roll", "rot90", "round", "rsqrt", "rsub", "scatter", "scatter_add",
-    "searchsorted", "seed", "select", "set_float32_matmul_precision", "set_grad_enabled", "set_num_threads",
-    "set_rng_state", "short", "sigmoid", "sigmoid_", "sign", "sin", "sinh", "softmax", "sort", "split", "sqrt",
-    "square", "squeeze", "stack", "std", "std_mean", "sub", "subtract", "sum", "swapaxes", "t", "take",
-    "take_along_dim", "tan", "tanh", "tensor", "tensor_split", "tensordot", "tile", "topk", "trace", "transpose",
-    "tril", "tril_indices", "triu", "triu_indices", "true_divide", "trunc", "uint8", "unbind", "unflatten", "unique",
-    "unravel_index", "unsqueeze", "use_deterministic_algorithms", "var", "var_mean", "vstack", "where", "xlogy",
-    "zeros", "zeros_like",
+    "from_dlpack", "from_numpy", "frombuffer", "full", "full_like", "fusion", "gather", "ge", "get_default_device",
+    "get_default_dtype", "get_float32_matmul_precision", "get_num_threads", "get_rng_state", "greater", "greater_equal",
+    "gt", "half", "histc", "hstack", "hypot", "iinfo", "index_add", "index_copy", "index_fill", "index_put",
+    "index_select", "inf", "inference_mode", "initial_seed", "int", "int16", "int32", "int64", "int8", "inverse",
+    "is_autocast_enabled", "is_floating_point", "is_grad_enabled", "is_tensor", "isclose", "isfinite", "isin", "isinf",
+    "isnan", "kthvalue", "layout", "le", "lerp", "less", "less_equal", "linalg", "linspace", "log", "log10", "log1p",
+    "log2", "log_softmax", "logaddexp", "logdet", "logical_and", "logical_not", "logical_or", "logical_xor", "logit",
+    "logspace", "logsumexp", "long", "lt", "manual_seed", "masked_fill", "masked_scatter", "masked_select", "matmul",
+    "max", "maximum", "mean", "median", "memory_format", "meshgrid", "min", "minimum", "mm", "mode", "moveaxis",
+    "movedim", "mul", "multinomial", "multiply", "mv", "nan", "nan_to_num", "nanmean", "nansum", "narrow", "ne", "neg",
+    "negative", "no_grad", "nonzero", "norm", "normal", "not_equal", "numel", "ones", "ones_like", "outer", "permute",
+    "pi", "pinverse", "pow", "preserve_format", "prod", "promote_types", "quantile", "rad2deg", "rand", "rand_like",
+    "randint", "randint_like", "randn", "randn_like", "random", "randperm", "ravel", "reciprocal", "relu", "relu_",
+    "remainder", "renorm", "repeat_interleave", "reshape", "result_type", "roll", "rot90", "round", "rsqrt", "rsub",
+    "scatter", "scatter_add", "searchsorted", "seed", "select", "set_default_device", "set_default_dtype",
+    "set_float32_matmul_precision", "set_grad_enabled", "set_num_threads", "set_printoptions", "set_rng_state", "short",
+    "sigmoid", "sigmoid_", "sign", "sin", "sinh", "softmax", "sort", "split", "sqrt", "square", "squeeze", "stack",
+    "std", "std_mean", "strided", "sub", "subtract", "sum", "swapaxes", "t", "take", "take_along_dim", "tan", "tanh",
+    "tensor", "tensor_split", "tensordot", "tile", "topk", "trace", "transpose", "tril", "tril_indices", "triu",
+    "triu_indices", "true_divide", "trunc", "uint8", "unbind", "unflatten", "unique", "unravel_index", "unsqueeze",
+    "use_deterministic_algorithms", "var", "var_mean", "vstack", "where", "xlogy", "zeros", "zeros_like",
 ]  # fmt: skip
 
 # Imported on first use, which keeps `import pyconv` quick.

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 from pyconv import dtypes
 from pyconv.autograd import backward_pass, hooks
 from pyconv.devices import CPU, DeviceLike
-from pyconv.ops import convert, views, writes
-from pyconv.ops.base import Node, TensorBase, dimension, follow_base, handle
+from pyconv.ops import convert, printing, views, writes
+from pyconv.ops.base import Node, TensorBase, dimension, follow_base, handle, rebind, wrap
 from pyconv.ops.elementwise import cast, filled
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ def legacy_tensor(args: tuple[Any, ...], dtype: dtypes.dtype) -> Tensor:
     if all(hasattr(arg, "__index__") and not hasattr(arg, "__len__") for arg in args):
         return filled(tuple(map(int, args)) or (0,), 0, dtype, CPU)
     (data,) = args
-    return convert.tensor(data, dtype)
+    return convert.as_tensor(data, dtype, CPU)
 
 
 def _rebuild(kind: type[Tensor], array: Any, dtype: dtypes.dtype, place: DeviceLike, requires_grad: bool) -> Tensor:
@@ -44,7 +44,7 @@ class TensorCore(TensorBase):
     __hash__ = object.__hash__
 
     def __new__(cls, *args: Any) -> Self:
-        return cls._sharing(legacy_tensor(args, dtypes.float32))
+        return cls._sharing(legacy_tensor(args, dtypes.default()))
 
     @classmethod
     def _sharing(cls: Any, data: Tensor, requires_grad: builtins.bool = False) -> Any:
@@ -115,6 +115,8 @@ class TensorCore(TensorBase):
         if self._requires_grad and not value.dtype.is_floating_point:
             raise RuntimeError(f"the data of a tensor that requires grad must be floating-point, got {value.dtype}")
         source = views.detach(value)
+        if source._meta == self._meta and not (source._view or self._view) and self._cell.value and source._cell.value:
+            rebind(wrap(self._cell.value), source._cell.value)  # so that a failed run can take this back too
         self._cell, self._meta, self._view = source._cell, source._meta, source._view
 
     def detach_(self: Any) -> Tensor:
@@ -176,6 +178,7 @@ class TensorCore(TensorBase):
         return self._meta.nbytes
 
     is_sparse = False
+    layout = convert.layout.strided
     ndimension = dim
     nelement = numel
     stride = views.stride
@@ -222,7 +225,7 @@ class TensorCore(TensorBase):
 
     # Python's protocols
 
-    __repr__ = convert.to_text
+    __repr__ = printing.to_text
 
     def __len__(self) -> builtins.int:
         if not self._meta.shape:
@@ -255,10 +258,11 @@ class TensorCore(TensorBase):
 
     def __array__(self: Any, dtype: Any = None, copy: builtins.bool | None = None) -> Any:
         array = self.numpy()
-        return array.astype(dtype or array.dtype, copy=builtins.bool(copy))
+        if copy is False and dtype is not None and dtype != array.dtype:
+            raise ValueError(f"converting {self.dtype} to {dtype} needs a copy")
+        return array.astype(array.dtype if dtype is None else dtype, copy=builtins.bool(copy))
 
-    def __dlpack__(self: Any, **options: Any) -> Any:
-        return self.numpy().__dlpack__(**options)
+    __dlpack__ = convert.to_dlpack
 
     def __dlpack_device__(self) -> tuple[builtins.int, builtins.int]:
         return (1, 0) if self.device is CPU else (2, self.device.native)  # kDLCPU, kDLCUDA
@@ -270,10 +274,19 @@ class TensorCore(TensorBase):
         parts = builtins.type(self), self._read().copy(), self.dtype, self.device, self.requires_grad
         return _rebuild, parts, self._own_attributes() or None
 
+    def __copy__(self: Any) -> Any:
+        result = self._sharing(self, self.requires_grad)
+        vars(result).update(self._own_attributes())
+        return result
+
     def __deepcopy__(self: Any, memo: dict[builtins.int, Any]) -> Any:
         if not self.is_leaf:
             raise RuntimeError("only leaf tensors can be deep-copied; detach() this one first")
-        result = memo[id(self)] = self._sharing(writes.clone(self.detach()), self.requires_grad)
+        cell, view = self._cell, self.detach()._view
+        if id(cell) not in memo:  # the copies share memory as the originals do
+            memo[id(cell)] = writes.clone(handle(cell, view.root if view else self._meta))._cell
+            memo.setdefault(id(memo), []).append(cell)
+        result = memo[id(self)] = self._sharing(handle(memo[id(cell)], self._meta, view), self.requires_grad)
         result._grad = copy.deepcopy(self._grad, memo)
         vars(result).update(copy.deepcopy(self._own_attributes(), memo))
         return result

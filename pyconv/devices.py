@@ -47,6 +47,14 @@ DeviceLike = device | str | int
 CPU = device("cpu")
 
 
+defaults = {"device": CPU}  # where new tensors go
+
+
+def or_default(place: DeviceLike | None) -> device:
+    """`resolve` for a new tensor, for which None is the default device."""
+    return defaults["device"] if place is None else resolve(place)
+
+
 def resolve(place: DeviceLike | None) -> device:
     """The usable device that `place` names; None is the CPU."""
     if place is None or place is CPU or place == "cpu":

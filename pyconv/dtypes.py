@@ -46,6 +46,11 @@ OF_NUMBER: dict[type, dtype] = {builtins.bool: bool, int: int64, float: float32}
 _OF_NUMPY = {each.storage: each for each in ALL if each is not bfloat16}
 
 
+def default() -> dtype:
+    """The type of Python's floats in tensors: float32, until `set_default_dtype` changes it."""
+    return OF_NUMBER[float]
+
+
 def of_numpy(kind: np.dtype[Any]) -> dtype:
     if kind not in _OF_NUMPY:
         names = ", ".join(map(str, _OF_NUMPY))

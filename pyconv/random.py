@@ -17,7 +17,8 @@ from pyconv.engine import layout
 from pyconv.engine.lowering import Array, Builder
 from pyconv.engine.op import Meta, Op
 from pyconv.ops.base import TensorBase, apply, as_shape
-from pyconv.ops.creation import checked_dtype, finish, like, options_like
+from pyconv.ops.convert import checked_dtype
+from pyconv.ops.creation import finish, like, options_like
 from pyconv.ops.elementwise import EXACT_INTEGER, cast
 from pyconv.ops.forms import flexible
 from pyconv.ops.writes import assign
@@ -131,12 +132,14 @@ class Random(Op):
 
 
 def _draw(shape: Any, dtype: dtypes.dtype, place: Any, generator: Generator | None, normal: bool = False) -> Tensor:
-    place = devices.resolve(place)
-    return apply(Random(Meta(tuple(shape), dtypes.arithmetic(dtype), place), normal), (), reserve(generator, place), place)
+    place = devices.or_default(place)
+    return apply(
+        Random(Meta(tuple(shape), dtypes.arithmetic(dtype), place), normal), (), reserve(generator, place), place
+    )
 
 
 def _float_type(name: str, dtype: Any) -> dtypes.dtype:
-    kind = checked_dtype(dtype, dtypes.float32)
+    kind = checked_dtype(dtype, dtypes.default())
     if not kind.is_floating_point:
         raise RuntimeError(f"{name} makes floating-point numbers, not {kind}")
     return kind

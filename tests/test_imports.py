@@ -11,7 +11,7 @@ ROOT = Path(__file__).parent.parent
 LAYERS = [
     "devices dtypes _files _optional _download _unpickle",
     "engine",
-    "ops random linalg _switches",
+    "ops random linalg _defaults _switches",
     "autograd fusion _tensor_core _tensor _typed_tensors",
     "__init__ amp accelerator backends cuda",
     "nn optim utils serialization hub metrics distributed multiprocessing",

@@ -20,6 +20,7 @@ class FunctionCtx:
     def __init__(self, needs_input_grad: tuple[bool, ...]) -> None:
         self.needs_input_grad = needs_input_grad
         self._saved: Sequence[Tensor | None] = ()
+        self._tracked: Sequence[bool] = ()  # for each saved tensor, whether it required grad
         self._constant: Sequence[Tensor] = ()
         self._dirty: Sequence[Tensor] = ()
         self._materialize = True
@@ -30,7 +31,10 @@ class FunctionCtx:
 
     @property
     def saved_tensors(self) -> tuple[Any, ...]:
-        return tuple(map(self._call.input, range(len(self._saved)))) if self._call else tuple(self._saved)
+        if self._call is None:
+            return tuple(self._saved)
+        saved = map(self._call.input, range(len(self._tracked)))
+        return tuple(x.requires_grad_() if tracked else x for x, tracked in zip(saved, self._tracked, strict=True))
 
     def mark_non_differentiable(self, *tensors: Tensor) -> None:
         self._constant = tensors
@@ -104,7 +108,8 @@ class Function:
             elif any(y is each for each in context._dirty):
                 results[index] = y.copy_(results[index])
         # The node holds values instead, so that no result refers to itself.
-        context._saved, context._constant, context._dirty = [None] * len(context._saved), (), ()
+        context._tracked = list(map(tracks, context._saved))
+        context._saved = context._constant = context._dirty = ()
         fresh = iter(results)
         outputs = tuple(next(fresh) if is_tensor else y for y, is_tensor in zip(outputs, tensor_at, strict=True))
         return outputs if isinstance(returned, tuple) else outputs[0]

@@ -58,5 +58,4 @@ def retain_grad(self: Tensor) -> None:
         if (x := owner()) is not None:
             accumulate(x, grad)
 
-    register_hook(self, keep)
-    self.__dict__["_retains_grad"] = True
+    self.__dict__["_retains_grad"] = register_hook(self, keep)

@@ -55,11 +55,10 @@ def parameters_to_vector(parameters: Iterable[Tensor]) -> Tensor:
 
 
 def vector_to_parameters(vec: Tensor, parameters: Iterable[Tensor]) -> None:
-    """The inverse of `parameters_to_vector`."""
+    """The inverse of `parameters_to_vector`. The parameters become views of the vector."""
     targets = list(parameters)
-    with pyconv.no_grad():
-        for target, values in zip(targets, vec.split([target.numel() for target in targets]), strict=True):
-            target.copy_(values.reshape(target.shape))
+    for target, values in zip(targets, vec.split([target.numel() for target in targets]), strict=True):
+        target.data = values.reshape(target.shape)
 
 
 @dataclass

@@ -11,7 +11,7 @@ import numpy as np
 from pyconv import dtypes
 from pyconv.ops.base import TensorBase, apply
 from pyconv.ops.composite import curve
-from pyconv.ops.elementwise import Elementwise, cast, elementwise
+from pyconv.ops.elementwise import ROUNDS_FIRST, Elementwise, cast, elementwise
 from pyconv.ops.forms import documented, flexible
 
 if TYPE_CHECKING:
@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
 
 def operator(instruction: str) -> Binary:
+    if instruction in ROUNDS_FIRST:
+        return lambda self, other: elementwise(instruction, self, other)
     with_tensor, with_float = Elementwise(instruction, (None, None)), Elementwise(instruction, (None, float))
 
     def method(self: Tensor, other: Any) -> Tensor:

@@ -43,7 +43,7 @@ def widened(x: Tensor) -> Tensor:
 
 
 def floating(x: Tensor) -> Tensor:
-    return x if x.dtype.is_floating_point else cast(x, dtypes.float32)
+    return x if x.dtype.is_floating_point else cast(x, dtypes.default())
 
 
 def curve(function: Callable[..., Tensor], gradient: Callable[..., Tensor], x: Tensor, *numbers: Any) -> Tensor:

@@ -12,11 +12,12 @@ from numpy.typing import NDArray
 
 from pyconv import devices, dtypes
 from pyconv.devices import CPU, DeviceLike
-from pyconv.engine import layout, recorder
+from pyconv.engine import recorder
+from pyconv.engine.layout import dense_strides
 from pyconv.engine.lowering import Array, Builder
 from pyconv.engine.op import Meta, Op, checked
 from pyconv.engine.value import from_host
-from pyconv.ops.base import Node, TensorBase, follow_base, handle, link, tracks, wrap
+from pyconv.ops.base import Node, TensorBase, handle, link, tracks, wrap
 from pyconv.ops.elementwise import cast
 from pyconv.ops.storage import Cell
 from pyconv.ops.views import detach
@@ -34,6 +35,12 @@ class memory_format(enum.Enum):
     preserve_format = enum.auto()
 
 
+class layout(enum.Enum):
+    """How elements are stored. There are no sparse tensors."""
+
+    strided = enum.auto()
+
+
 class Transfer(Op):
     """In the autograd graph only: a move between devices."""
 
@@ -47,6 +54,15 @@ class RowMajor(Op):
 
     def lower(self, b: Builder, x: Array) -> Array:
         return b.dense(x)
+
+
+def checked_dtype(dtype: Any, default: dtypes.dtype) -> dtypes.dtype:
+    """A `dtype` argument. Python's own `int`, `float` and `bool` stand for their widest types."""
+    if dtype is None or isinstance(dtype, dtypes.dtype):
+        return dtype or default
+    if dtype not in (bool, int, float):
+        raise TypeError(f"dtype must be one of pyconv's, such as pyconv.float32, got {dtype!r}")
+    return dtypes.float64 if dtype is float else dtypes.OF_NUMBER[dtype]
 
 
 def tensor(
@@ -63,17 +79,26 @@ def tensor(
     if array.dtype.kind not in "biuf":
         raise TypeError(f"tensor: expected numbers in sequences of equal length, got elements of type {array.dtype}")
     if dtype is None and array.dtype == np.float64 and not _holds_doubles(data):
-        dtype = dtypes.float32
-    wanted = dtype or dtypes.of_numpy(array.dtype.newbyteorder("="))
+        dtype = dtypes.default()
+    wanted = checked_dtype(dtype, dtypes.default()) if dtype else dtypes.of_numpy(array.dtype.newbyteorder("="))
+    if dtype and wanted.category == dtypes.INTEGER and not isinstance(data, np.ndarray) and array.size:
+        array = _whole_numbers(data, array, wanted)
     staged = dtypes.float32 if wanted is dtypes.bfloat16 else wanted
     converted = array.astype(staged.storage, copy=False)
-    result = wrap(from_host(converted, staged, devices.resolve(device), copy=converted is array))
+    result = wrap(from_host(converted, staged, devices.or_default(device), copy=converted is array))
     return cast(result, wanted).requires_grad_(requires_grad)
+
+
+def _whole_numbers(data: Any, array: NDArray[Any], dtype: dtypes.dtype) -> NDArray[Any]:
+    limits = dtypes.iinfo(dtype)
+    if not (limits.min or -limits.max) <= array.min().item() <= array.max().item() <= limits.max:
+        raise RuntimeError(f"tensor: {array.min()} to {array.max()} can't be converted to {dtype} without overflow")
+    return np.array(_without_tensors(data), np.int64) if array.dtype.kind == "f" else array  # doubles lose digits
 
 
 def _without_tensors(data: Any) -> Any:
     if isinstance(data, TensorBase._concrete):
-        return _numbers(data).copy()
+        return numbers_of(data).copy()
     if isinstance(data, (list, tuple)) and not set(map(type, data)) <= {float, int, bool}:
         return [_without_tensors(item) for item in data]
     return data
@@ -88,8 +113,9 @@ def _holds_doubles(data: Any) -> bool:
 
 def as_tensor(data: Any, dtype: dtypes.dtype | None = None, device: DeviceLike | None = None) -> Tensor:
     """`data` as a tensor, sharing its memory where the type and the device allow."""
+    dtype = dtype and checked_dtype(dtype, dtypes.default())
     if isinstance(data, np.ndarray) and (dtype is None or data.dtype == dtype.storage) and data.dtype.isnative:
-        data = from_numpy(data)
+        data, device = from_numpy(data), devices.or_default(device)
     if isinstance(data, TensorBase._concrete):
         return to(data, device=device, dtype=dtype)
     return tensor(data, dtype, device)
@@ -109,9 +135,24 @@ def _meta_of_array(shape: tuple[int, ...], kind: np.dtype[Any]) -> Meta:
     return checked(Meta(shape, dtypes.of_numpy(kind), CPU))
 
 
-def from_dlpack(source: Any) -> Tensor:
-    """A tensor that shares the CPU memory of another library's array."""
-    return from_numpy(np.from_dlpack(source))
+def from_dlpack(source: Any, *, device: DeviceLike | None = None, copy: bool | None = None) -> Tensor:
+    """A tensor that shares the CPU memory of another library's array, unless `copy` or `device` asks for a copy."""
+    if copy is False and devices.resolve(device) is not CPU:
+        raise BufferError(f"from_dlpack: a move to {device} needs a copy")
+    if isinstance(source, TensorBase._concrete):
+        return to(detach(source), device=device, copy=bool(copy))
+    if not hasattr(source, "__dlpack__"):
+        raise TypeError(f"from_dlpack: expected an array that has __dlpack__, got {type(source).__name__}")
+    return to(from_numpy(np.from_dlpack(source)), device=device, copy=bool(copy))
+
+
+def to_dlpack(self: Tensor, **options: Any) -> Any:
+    """`__dlpack__`. A GPU's tensor leaves only as a copy, for a consumer that asks for the CPU."""
+    if self.requires_grad or self.dtype is dtypes.bfloat16:
+        raise BufferError("can't export a tensor that requires grad, or one of bfloat16; use tensor.detach().float()")
+    if self.device is not CPU and (options.get("dl_device") != (1, 0) or options.get("copy") is False):
+        raise BufferError(f"can't share the memory of a {self.device} tensor; use tensor.cpu()")
+    return numpy(self, force=True).__dlpack__(**options)
 
 
 def numpy(self: Tensor, *, force: bool = False) -> NDArray[Any]:
@@ -130,7 +171,7 @@ def numpy(self: Tensor, *, force: bool = False) -> NDArray[Any]:
         return self._read().view()
 
 
-_row_major = functools.lru_cache(maxsize=1024)(layout.dense_strides)
+_row_major = functools.lru_cache(maxsize=1024)(dense_strides)
 
 
 def _expose(cell: Cell) -> None:
@@ -147,7 +188,7 @@ def _expose(cell: Cell) -> None:
     cell.share(cell.value.host())
 
 
-def _numbers(x: Tensor) -> NDArray[Any]:
+def numbers_of(x: Tensor) -> NDArray[Any]:
     array = x._read()
     return (array.astype(np.uint32) << np.uint32(16)).view(np.float32) if x._meta.dtype is dtypes.bfloat16 else array
 
@@ -156,28 +197,12 @@ def item(self: Tensor) -> Any:
     """The one element, as a Python number."""
     if self._meta.shape and self.shape.numel() != 1:
         raise RuntimeError(f"a tensor with {self.shape.numel()} elements can't be converted to a number")
-    return _numbers(self).item()
+    return numbers_of(self).item()
 
 
 def tolist(self: Tensor) -> Any:
     """The elements, as nested lists of Python numbers."""
-    return _numbers(self).tolist()
-
-
-def to_text(self: Tensor) -> str:
-    array = _numbers(self)
-    notes = [f"device='{self.device}'"] if self.device is not CPU else []
-    if array.size == 0 and array.ndim > 1:
-        notes.append(f"size={array.shape}")
-    if self.dtype not in (dtypes.float32, dtypes.int64, dtypes.bool):
-        notes.append(f"dtype={self.dtype}")
-    follow_base(self)
-    if self._requires_grad:
-        notes.append(f"grad_fn={self._node}" if self._node else "requires_grad=True")
-    whole = not self.dtype.is_floating_point or bool(np.all(array == np.rint(array)))
-    mode: Any = "maxprec" if whole else "fixed"
-    body = np.array2string(array, precision=4, separator=", ", prefix="tensor(", floatmode=mode)
-    return f"tensor({', '.join([body, *notes])})"
+    return numbers_of(self).tolist()
 
 
 def parse_to(*args: Any, **named: Any) -> tuple[DeviceLike | None, dtypes.dtype | None]:

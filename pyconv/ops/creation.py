@@ -15,8 +15,9 @@ from pyconv.engine.op import Meta, Op
 from pyconv.ops import convert
 from pyconv.ops.arithmetic import as_element, where
 from pyconv.ops.base import TensorBase, apply, as_shape
+from pyconv.ops.convert import checked_dtype
 from pyconv.ops.elementwise import cast, filled
-from pyconv.ops.forms import documented
+from pyconv.ops.forms import documented, flexible
 from pyconv.ops.writes import assign
 
 if TYPE_CHECKING:
@@ -46,19 +47,11 @@ def _number(value: Any) -> Any:
     return value.item() if isinstance(value, (TensorBase._concrete, np.generic)) else value
 
 
-def checked_dtype(dtype: Any, default: dtypes.dtype) -> dtypes.dtype:
-    """A `dtype` argument. Python's own `int`, `float` and `bool` stand for their widest types."""
-    if dtype is None or isinstance(dtype, dtypes.dtype):
-        return dtype or default
-    if dtype not in (bool, int, float):
-        raise TypeError(f"dtype must be one of pyconv's, such as pyconv.float32, got {dtype!r}")
-    return dtypes.float64 if dtype is float else dtypes.OF_NUMBER[dtype]
-
-
 def finish(x: Tensor, requires_grad: bool) -> Tensor:
     return x.requires_grad_() if requires_grad else x
 
 
+@flexible
 def full(
     size: Sequence[int],
     fill_value: Any,
@@ -68,12 +61,15 @@ def full(
     requires_grad: bool = False,
     pin_memory: bool = False,
     memory_format: Any = None,
+    layout: convert.layout | None = None,
 ) -> Tensor:
     """A tensor that holds `fill_value` everywhere."""
+    if layout not in (None, convert.layout.strided):
+        raise TypeError(f"the only layout is pyconv.strided, got {layout!r}")
     number = _number(fill_value)
-    kind = checked_dtype(dtype, dtypes.OF_NUMBER.get(type(number), dtypes.float32))
+    kind = checked_dtype(dtype, dtypes.OF_NUMBER.get(type(number), dtypes.default()))
     element = as_element("full", number, kind)
-    return finish(filled(as_shape((size,)), element, kind, devices.resolve(device)), requires_grad)
+    return finish(filled(as_shape((size,)), element, kind, devices.or_default(device)), requires_grad)
 
 
 def _constant(name: str, doc: str, number: float) -> Callable[..., Tensor]:
@@ -128,11 +124,6 @@ def frombuffer(buffer: Any, *, dtype: dtypes.dtype, count: int = -1, offset: int
     return convert.from_numpy(np.frombuffer(buffer, dtype.storage, count, offset))
 
 
-def get_default_dtype() -> dtypes.dtype:
-    """The type of Python's floats in tensors, which is always float32."""
-    return dtypes.float32
-
-
 def fill_(input: Tensor, value: Any) -> Tensor:
     """Set every element to a number, or to a tensor of no dimensions."""
     element = as_element("fill_", value, input.dtype)
@@ -162,10 +153,10 @@ def arange(
     if not step or not math.isfinite(end - start) or (end - start) * step < 0:
         raise RuntimeError(f"arange: no steps of {step} lead from {start} to {end}")
     whole = all(isinstance(number, int) for number in (start, end, step))
-    x = positions(-((start - end) // step) if whole else math.ceil((end - start) / step), devices.resolve(device))
+    x = positions(-((start - end) // step) if whole else math.ceil((end - start) / step), devices.or_default(device))
     if not whole or (start, step) != (0, 1):
         x = (x if whole else x.double()) * step + start
-    return finish(cast(x, checked_dtype(dtype, dtypes.int64 if whole else dtypes.float32)), requires_grad)
+    return finish(cast(x, checked_dtype(dtype, dtypes.int64 if whole else dtypes.default())), requires_grad)
 
 
 def linspace(
@@ -179,9 +170,9 @@ def linspace(
 ) -> Tensor:
     """`steps` evenly spaced numbers from `start` to `end`, inclusive."""
     start, end, (steps,) = float(start), float(end), as_shape((steps,))
-    index, step = positions(steps, devices.resolve(device)).double(), (end - start) / max(steps - 1, 1)
+    index, step = positions(steps, devices.or_default(device)).double(), (end - start) / max(steps - 1, 1)
     x = where(index < steps / 2, index * step + start, end - (steps - 1 - index) * step)
-    return finish(cast(x, checked_dtype(dtype, dtypes.float32)), requires_grad)
+    return finish(cast(x, checked_dtype(dtype, dtypes.default())), requires_grad)
 
 
 def logspace(
@@ -196,7 +187,7 @@ def logspace(
 ) -> Tensor:
     """`base ** linspace(start, end, steps)`."""
     x = base ** linspace(start, end, steps, dtype=dtypes.float64, device=device)
-    return finish(cast(x, checked_dtype(dtype, dtypes.float32)), requires_grad)
+    return finish(cast(x, checked_dtype(dtype, dtypes.default())), requires_grad)
 
 
 def diagonal_numbers(rows: int, columns: int, place: devices.device) -> Tensor:
@@ -214,5 +205,5 @@ def eye(
 ) -> Tensor:
     """The identity matrix of `n` rows and `m` columns."""
     rows, columns = as_shape((n, n if m is None else m))
-    x = diagonal_numbers(rows, columns, devices.resolve(device)) == 0
-    return finish(cast(x, checked_dtype(dtype, dtypes.float32)), requires_grad)
+    x = diagonal_numbers(rows, columns, devices.or_default(device)) == 0
+    return finish(cast(x, checked_dtype(dtype, dtypes.default())), requires_grad)

@@ -25,6 +25,8 @@ EXACT_INTEGER = 1 << 53  # scalars are doubles
 _REAL = {"div", "atan2", "sqrt", "rsqrt", "reciprocal", "exp", "expm1", "log", "log1p", "erf"}
 _REAL |= {"sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh"}
 _WHOLE = {"bitwise_and", "bitwise_or", "bitwise_xor", "bitwise_not", "shift_left", "shift_right"}
+ROUNDS_FIRST = {"eq", "ne", "lt", "le", "gt", "ge", "floor_div", "trunc_div", "remainder", "fmod"}
+_NARROW = {dtypes.uint8, dtypes.int8, dtypes.int16, dtypes.int32, dtypes.float16, dtypes.bfloat16}
 
 
 def _share(grad: Any, wins: Any, ties: Any) -> Any:
@@ -92,7 +94,7 @@ class Elementwise(Pointwise):
         numbers = [(dtypes.OF_NUMBER[kind], 2) for kind in self.numbers if kind]
         operands = self._operands([(x.dtype, 0 if x.shape else 1) for x in inputs], numbers)
         common = dtypes.promote_operands(operands[self.function == "where" :])
-        return dtypes.float32 if self.function in _REAL and not common.is_floating_point else common
+        return dtypes.default() if self.function in _REAL and not common.is_floating_point else common
 
     def infer(self, *inputs: Meta) -> Meta:
         common = self._common_type(inputs)
@@ -150,7 +152,18 @@ def elementwise(function: str, *operands: Any) -> Tensor:
         tensors = _gather_scalars(tensors)
     elif not tensors:
         raise TypeError(f"{function} expected a Tensor, got {', '.join(type(x).__name__ for x in operands)}")
-    return apply(Elementwise(function, tuple(kinds)), tensors, numbers)
+    op = Elementwise(function, tuple(kinds))
+    if function in ROUNDS_FIRST and any(x._meta.dtype in _NARROW for x in tensors):
+        common = op._common_type([x._meta for x in tensors])
+        if common in _NARROW and (function in TRUTHS or not common.is_floating_point):
+            tensors = [_element(x, common, tensors[0].device) for x in op._operands(tensors, numbers)]
+            op, numbers = Elementwise(function, (None,) * len(tensors)), []
+    return apply(op, tensors, numbers)
+
+
+def _element(x: Any, dtype: dtypes.dtype, place: device) -> Tensor:
+    """Kernels compute in a wider type, which would neither round nor wrap an operand as `dtype` does."""
+    return cast(x, dtype) if isinstance(x, TensorBase._concrete) else filled((), x, dtype, place)
 
 
 def _plain(function: str, operands: Sequence[Any]) -> list[Any]:

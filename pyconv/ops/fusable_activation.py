@@ -34,7 +34,7 @@ class Activation(Pointwise):
 
     def infer(self, x: Meta) -> Meta:
         exact = x.dtype.is_floating_point or self.function in ("relu", "relu6")
-        return x if exact else x.like(dtype=dtypes.float32)
+        return x if exact else x.like(dtype=dtypes.default())
 
     def formula(self) -> Formula:
         x = load(0)

@@ -105,6 +105,8 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     x, weight, bias = layer_operands("linear", input, weight, bias)
     if weight.ndim != 2 or not x.ndim:
         raise RuntimeError(f"linear: expected a 2-D weight and an input, got {list(weight.shape)} and {list(x.shape)}")
+    if bias is not None and 0 in weight._meta.shape:  # the kernel, which adds the bias, would not run
+        return linear(x, weight) + bias
     if x.ndim == 2:
         return apply(_LINEAR, (x, weight, bias), fuses=True)
     rows = reshape(x, math.prod(x.shape[:-1]), x.shape[-1])

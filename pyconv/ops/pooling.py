@@ -150,7 +150,8 @@ def _pool(x: Tensor, window: Window, indices: bool = False) -> Any:
 
 def _kernel_and_stride(kernel_size: Sizes, stride: Sizes | None) -> tuple[Pair, Pair]:
     kernel = as_pair("kernel_size", kernel_size)
-    return kernel, kernel if stride is None or stride in ((), []) else as_pair("stride", stride)
+    empty = isinstance(stride, (tuple, list)) and not stride
+    return kernel, kernel if empty or stride is None else as_pair("stride", stride)
 
 
 def _sizes(output_size: int | Sequence[int | None] | None) -> tuple[int | None, ...]:

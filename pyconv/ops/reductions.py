@@ -262,7 +262,7 @@ def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
     """`log(sum(exp(input)))`, without overflow."""
     real = floating(input)
     x = widened(real)
-    peak = amax(x.detach(), dim, True)
+    peak = amax(x.detach(), dim, True) if x.numel() else sum(x.detach(), dim, True)
     peak = peak.masked_fill(peak.isinf(), 0)
     total = sum((x - peak).exp(), dim, keepdim)
     return cast(total.log() + peak.reshape(total.shape), real.dtype)

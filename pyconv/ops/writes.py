@@ -53,14 +53,22 @@ def assign(target: Tensor, source: Tensor) -> Tensor:
         )
     if view is not None and base is not target:
         assign(base, _scatter(base, view.steps_from_base(), source))
-        return target
+        return _keep_retaining(target)
     store(target, source)
     if source._node is None:
         link(Overwrite(), (target, source), (), (target,))
     else:
         target._node, target._index, target._requires_grad = source._node, source._index, True
     target._cell.version += 1
-    return target
+    return _keep_retaining(target)
+
+
+def _keep_retaining(x: Tensor) -> Tensor:
+    """`retain_grad` follows a tensor to its new value, while hooks stay with the old one."""
+    if hook := x.__dict__.pop("_retains_grad", None):
+        hook.remove()
+        x.retain_grad()
+    return x
 
 
 def store(target: Tensor, source: Tensor) -> None:

@@ -61,6 +61,7 @@ case("F.conv2d(x, w)", name="frozen weights", x=X, w=W.constant(), tags=CONV)
 case("F.conv2d(x, w)", name="first layer", x=X.constant(), w=W, tags=CONV)
 case(
     "F.conv2d(x.view(1, 1, 3, 3), w.T[None, None])",
+    "F.conv2d(x.view(1, 1, 3, 3)[..., 1:, 1:], w.T[None, None, 1:])",
     x=given([1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0, 8.0, 9.0]),
     w=given([[1.0, 2.0], [3.0, 4.0]]),
     tags=CONV,

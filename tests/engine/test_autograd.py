@@ -167,6 +167,18 @@ def test_the_gradient_uses_the_value_that_the_call_saw():
     assert x.grad.tolist() == [2, -4, 6]
 
 
+def test_dlpack_follows_its_protocol(device):
+    x = pyconv.arange(6.0, device=device).view(2, 3).t()
+    assert np.from_dlpack(x, device="cpu").tolist() == x.tolist()
+    np.from_dlpack(x, device="cpu", copy=True)[...] = 9
+    pyconv.from_dlpack(x, copy=True).zero_()
+    pyconv.from_dlpack(x)[0] = 7
+    assert x.tolist() == [[7, 7], [1, 4], [2, 5]]
+    for refused in (x.bfloat16(), x.clone().requires_grad_()):
+        with pytest.raises(BufferError):
+            refused.__dlpack__()
+
+
 def test_dlpack_shares_memory_both_ways():
     theirs = torch.zeros(2, 3)
     ours = pyconv.from_dlpack(theirs)

@@ -24,6 +24,7 @@ def test_batch_norm_refuses_to_train_on_one_value():
         F.batch_norm(x, mean, var, training=True)
     assert (mean.tolist(), var.tolist()) == ([0] * 3, [1] * 3)
     assert F.batch_norm(x, mean, var, eps=0).flatten().tolist() == [1] * 3
+    assert F.batch_norm(x.expand(1, 3, 2, 2), mean, var, training=True).flatten().tolist() == [0] * 12
 
 
 @pytest.mark.parametrize(("values", "variance"), [([[1.0], [5.0]], 2.5), ([[3.0]], 0.5)])
