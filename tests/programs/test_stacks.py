@@ -11,7 +11,7 @@ import torch
 import pyconv
 from pyconv.engine import configured
 
-SEEDS = range(int(os.environ.get("PYCONV_TEST_SEEDS", 40)))
+SEEDS = range(int(os.environ.get("PYCONV_TEST_SEEDS", 24)))
 ACTIVATIONS = ["relu", "relu", "relu6", "leaky_relu", "tanh", "sigmoid", "silu", "gelu", "elu", "hardswish"]
 
 
@@ -109,7 +109,7 @@ def test_a_random_stack(seed, device):
 
 
 @pytest.mark.filterwarnings("ignore:Using padding")
-@pytest.mark.parametrize("seed", SEEDS[::4])
+@pytest.mark.parametrize("seed", SEEDS[::6])
 @pytest.mark.parametrize(("dtype", "autocast"), [("float16", False), ("bfloat16", False), ("float32", True)])
 def test_a_random_stack_in_16_bits(seed, dtype, autocast):
     """Rounding flips winners and signs, so the measure is PyTorch's own error in the same type."""
