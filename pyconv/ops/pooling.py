@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -132,7 +133,8 @@ def _adaptive(mode: str, x: Meta, wanted: tuple[int | None, ...]) -> Window:
     output = as_pair("output_size", [old if new is None else new for old, new in zip(size, wanted, strict=True)])
 
     def longest(extent: int, parts: int) -> int:
-        return max((-(-(i + 1) * extent // parts) - i * extent // parts for i in range(parts)), default=1)
+        # The worst window starts the largest fraction of a pixel in, which is 1 - gcd / parts.
+        return -(-(parts - math.gcd(extent, parts) + extent) // parts) if parts else 1
 
     kernel = longest(size[0], output[0]), longest(size[1], output[1])
     if size == (kernel[0] * output[0], kernel[1] * output[1]):

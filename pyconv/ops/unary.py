@@ -138,8 +138,8 @@ def square(input: Tensor) -> Tensor:
 def round(input: Tensor, *, decimals: int = 0) -> Tensor:
     """Rounded to this many decimals, ties to even."""
     if decimals > 0:
-        return elementwise("round", input * 10**decimals) / 10**decimals
-    return elementwise("round", input / 10**-decimals) * 10**-decimals if decimals else elementwise("round", input)
+        return elementwise("round", input * 10.0**decimals) / 10.0**decimals
+    return elementwise("round", input / 10.0**-decimals) * 10.0**-decimals if decimals else elementwise("round", input)
 
 
 def bitwise_not(input: Tensor) -> Tensor:
