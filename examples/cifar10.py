@@ -10,7 +10,7 @@ from pyconv.utils.data import DataLoader
 from pyconv.vision import datasets, transforms
 
 
-def stage(inputs, middle, outputs):
+def stage(inputs: int, middle: int, outputs: int) -> nn.Module:
     return nn.Sequential(
         nn.Conv2d(inputs, middle, 3, padding=1), nn.BatchNorm2d(middle), nn.ReLU(),
         nn.Conv2d(middle, outputs, 3, padding=1), nn.BatchNorm2d(outputs), nn.ReLU(),
@@ -18,7 +18,7 @@ def stage(inputs, middle, outputs):
     )  # fmt: skip
 
 
-def network():
+def network() -> nn.Module:
     return nn.Sequential(
         stage(3, 16, 32), stage(32, 64, 128), stage(128, 256, 512), nn.Flatten(),
         nn.Linear(8192, 2048), nn.ReLU(), nn.Linear(2048, 512), nn.ReLU(),
@@ -26,7 +26,7 @@ def network():
     )  # fmt: skip
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", metavar="DIR", default="data", help="the folder that holds cifar-10-batches-py")
     parser.add_argument("--download", action="store_true", help="fetch the set into DIR")

@@ -8,29 +8,30 @@ import argparse
 import math
 import statistics
 import time
+from collections.abc import Callable, Iterator
+from typing import Any
 
 from training import best_device
 
 import pyconv as torch
-from pyconv import nn, optim
+from pyconv import Tensor, nn, optim
 from pyconv.nn import functional as F
 from pyconv.vision import datasets
 
 SHIFT = 2  # pixels that a training image may move
 
 
-def whitening_stem(images):
+def whitening_stem(images: Tensor) -> nn.Conv2d:
     """A frozen 2x2 convolution that decorrelates patches. Each direction comes with both signs, for the GELU."""
     patches = images.float().unfold(2, 2, 1).unfold(3, 2, 1).permute(0, 2, 3, 1, 4, 5).reshape(-1, 12)
     variances, directions = torch.linalg.eigh(patches.T @ patches / len(patches))
     filters = (directions / (variances + 5e-4).sqrt()).T.reshape(12, 3, 2, 2)
     stem = nn.Conv2d(3, 24, 2, device=images.device).requires_grad_(False)
-    stem.weight.copy_(torch.cat([filters, -filters]))
-    stem.bias.zero_()
+    stem.load_state_dict({"weight": torch.cat([filters, -filters]), "bias": filters.new_zeros(24)})
     return stem
 
 
-def unit(inputs, outputs, pool):
+def unit(inputs: int, outputs: int, pool: bool) -> list[nn.Module]:
     """Convolution, batch norm and GELU. The first filters begin as the identity."""
     conv = nn.Conv2d(inputs, outputs, 3, padding=1, bias=False)
     nn.init.dirac_(conv.weight.data[:inputs])
@@ -40,15 +41,15 @@ def unit(inputs, outputs, pool):
 
 
 class Head(nn.Linear):
-    def __init__(self, features):
+    def __init__(self, features: int) -> None:
         super().__init__(features, 10, bias=False)
         self.weight.data /= self.weight.data.std()
 
-    def forward(self, x):
+    def forward(self, x: Tensor) -> Tensor:
         return super().forward(x) / self.in_features
 
 
-def network(images):
+def network(images: Tensor) -> nn.Sequential:
     layers, inputs = [whitening_stem(images[:5000]), nn.GELU()], 24
     for width in (64, 256, 256):
         layers += unit(inputs, width, pool=True) + unit(width, width, pool=False)
@@ -56,7 +57,7 @@ def network(images):
     return nn.Sequential(*layers, nn.MaxPool2d(3), nn.Flatten(), Head(inputs)).to(images.device)
 
 
-def shifted(padded):
+def shifted(padded: Tensor) -> Tensor:
     """Each image cropped at an offset of its own: a choice among the rows' offsets, then among the columns'."""
     for dim in (2, 3):
         offsets = torch.randint(2 * SHIFT + 1, (len(padded), 1, 1, 1), device=padded.device)
@@ -67,7 +68,7 @@ def shifted(padded):
     return padded
 
 
-def batches(images, labels, size):
+def batches(images: Tensor, labels: Tensor, size: int) -> Iterator[tuple[Tensor, Tensor]]:
     """Endless shuffled batches. Each image is mirrored on every other epoch, which repeats less than chance does."""
     mirrored = torch.rand(len(images), 1, 1, 1, device=images.device) < 0.5
     padded = F.pad(torch.where(mirrored, images.flip(3), images), (SHIFT,) * 4, mode="reflect")
@@ -79,7 +80,9 @@ def batches(images, labels, size):
         padded = padded.flip(3)
 
 
-def train(model, images, labels, epochs, batch, arithmetic):
+def train(
+    model: nn.Sequential, images: Tensor, labels: Tensor, epochs: float, batch: int, arithmetic: torch.autocast
+) -> None:
     filters = [layer.weight for layer in model[1:] if isinstance(layer, nn.Conv2d)]
     biases = [layer.bias for layer in model if isinstance(layer, nn.BatchNorm2d)]
     stem_bias = model[0].bias.requires_grad_()
@@ -92,7 +95,7 @@ def train(model, images, labels, epochs, batch, arithmetic):
     steps = math.ceil(epochs * (len(images) // batch))
     stem_steps = math.ceil(steps * 3 / 8)  # after these, the backward pass stops short of the stem
 
-    def decay(length):
+    def decay(length: int) -> Callable[[int], float]:
         return lambda step: max(0.0, 1 - step / length)
 
     schedules = (
@@ -107,14 +110,14 @@ def train(model, images, labels, epochs, batch, arithmetic):
         loss.backward()
         with torch.no_grad():
             for weight in filters:  # a fixed norm makes the rate a fixed angle
-                weight *= math.sqrt(len(weight)) / weight.norm()
+                weight.mul_(math.sqrt(len(weight)) / weight.norm())
         for optimizer, schedule in zip(optimizers, schedules):
             optimizer.step()
             schedule.step()
 
 
 @torch.no_grad()
-def accuracy(model, images, labels, batch, arithmetic):
+def accuracy(model: nn.Module, images: Tensor, labels: Tensor, batch: int, arithmetic: torch.autocast) -> float:
     """Sums the logits of each image, its mirror image, and both moved by a pixel along the diagonal either way."""
     model.eval()
     correct = 0
@@ -122,12 +125,12 @@ def accuracy(model, images, labels, batch, arithmetic):
         padded = F.pad(x, (1,) * 4, mode="reflect")
         views = (x, 2), (padded[:, :, :32, :32], 1), (padded[:, :, 2:, 2:], 1)
         with arithmetic:
-            logits = sum(weight * (model(view).float() + model(view.flip(3))) for view, weight in views)
+            logits: Any = sum(weight * (model(view).float() + model(view.flip(3))) for view, weight in views)
         correct += (logits.argmax(1) == y).sum().item()
     return correct / len(labels)
 
 
-def load(folder, download, device):
+def load(folder: str, download: bool, device: str) -> list[tuple[Tensor, Tensor]]:
     """The training and the test set, as (images, labels) on the device, scaled by the training set's statistics."""
     parts = [datasets.CIFAR10(folder, train=split, download=download) for split in (True, False)]
     images = [torch.tensor(part.data, device=device).permute(0, 3, 1, 2).float() for part in parts]
@@ -135,7 +138,7 @@ def load(folder, download, device):
     return [((x - mean) / deviation, torch.tensor(part.targets, device=device)) for x, part in zip(images, parts)]
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", metavar="DIR", default="data", help="the folder that holds cifar-10-batches-py")
     parser.add_argument("--download", action="store_true", help="fetch the set into DIR")
@@ -151,7 +154,7 @@ def main():
     if not 1 < args.batch <= len(training_set[0]):
         parser.error(f"--batch must lie between 2 and the {len(training_set[0])} training images")
 
-    def run(seed):
+    def run(seed: int) -> tuple[float, float]:
         """The accuracy, and the seconds for whitening, training and testing."""
         torch.manual_seed(seed)
         torch.engine.flush()

@@ -7,6 +7,7 @@ folder that holds MNIST/raw, or your own pictures with labels in YOLO's format.
 import argparse
 import time
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from mnist import sample_digits
@@ -15,7 +16,7 @@ from tqdm.auto import tqdm
 from training import best_device
 
 import pyconv as torch
-from pyconv import optim
+from pyconv import Tensor, optim
 from pyconv.utils.data import DataLoader, Dataset, RandomSampler, random_split
 from pyconv.vision import datasets, detection, transforms
 
@@ -23,19 +24,20 @@ from pyconv.vision import datasets, detection, transforms
 class Scenes(Dataset):
     """Up to five digits a scene, from a seventh to two fifths of its height, over noise. An index fixes a scene."""
 
-    def __init__(self, digits, count, size, seed):
-        images, labels = (torch.cat(column).numpy() for column in zip(*DataLoader(digits, 1000)))
-        images = [Image.fromarray(image[0]) for image in (images * 255).round().astype(np.uint8)]
+    def __init__(self, digits: Dataset, count: int, size: int, seed: int) -> None:
+        pixels, labels = (torch.cat(column).numpy() for column in zip(*DataLoader(digits, 1000)))
+        images = [Image.fromarray(image[0]) for image in (pixels * 255).round().astype(np.uint8)]
         self.digits, self.labels = [image.crop(image.getbbox()) for image in images], labels
         self.count, self.size, self.seed = count, size, seed
 
-    def __len__(self):
+    def __len__(self) -> int:
         return self.count
 
-    def __getitem__(self, index):
+    def __getitem__(self, index: int) -> tuple[Tensor, dict[str, np.ndarray]]:
         rng = np.random.default_rng([self.seed, index])
         scene = rng.random((self.size, self.size), np.float32) * rng.uniform(0, 0.3)
-        boxes, labels = [], []
+        boxes: list[list[int]] = []
+        labels = []
         for number in rng.integers(len(self.digits), size=rng.integers(2, 6)):
             digit = self.digits[number]
             scale = rng.uniform(self.size / 7, self.size / 2.5) / max(digit.size)
@@ -51,7 +53,9 @@ class Scenes(Dataset):
         return torch.tensor(scene[None]), {"boxes": np.array(boxes), "labels": np.array(labels)}
 
 
-def digit_scenes(args):
+def digit_scenes(args: argparse.Namespace) -> tuple[Scenes, Scenes]:
+    train: Dataset
+    test: Dataset
     if args.data or args.download:
         train, test = (
             datasets.MNIST(args.data or "data", part, transforms.ToTensor(), download=args.download)
@@ -63,9 +67,9 @@ def digit_scenes(args):
     return Scenes(train, args.steps * args.batch_size, size, 2 * args.seed), Scenes(test, 1000, size, 2 * args.seed + 1)
 
 
-def labelled_folder(args):
+def labelled_folder(args: argparse.Namespace) -> tuple[Any, Any, list[str]]:
     """The parts train and val, if the folder has them. Otherwise a fifth is held out."""
-    options = {"transform": transforms.ToTensor(), "size": args.size or 192}
+    options: Any = {"transform": transforms.ToTensor(), "size": args.size or 192}
     for root in (args.data / "images", args.data):
         held_out = [root / name for name in ("val", "valid", "test") if (root / name).is_dir()]
         if held_out and (root / "train").is_dir():
@@ -74,10 +78,11 @@ def labelled_folder(args):
     whole = datasets.YOLOFolder(args.data, **options)
     if len(whole) < 5:
         raise SystemExit(f"{args.data} has {len(whole)} pictures; it takes five to hold one out")
-    return *random_split(whole, [0.8, 0.2]), whole.classes
+    larger, smaller = random_split(whole, [0.8, 0.2])
+    return larger, smaller, whole.classes
 
 
-def train_detector(model, data, args):
+def train_detector(model: detection.GridDetector, data: Any, args: argparse.Namespace) -> None:
     sampler = RandomSampler(data, num_samples=args.steps * args.batch_size)
     loader = DataLoader(data, args.batch_size, sampler=sampler, collate_fn=detection.collate)
     optimizer = optim.AdamW(model.parameters(), weight_decay=0.05)
@@ -93,11 +98,11 @@ def train_detector(model, data, args):
 
 
 @torch.no_grad()
-def detect(model, images, device, **thresholds):
+def detect(model: detection.GridDetector, images: Tensor, device: str, **thresholds: float) -> list[dict[str, Tensor]]:
     return detection.decode(model.eval()(images.to(device)), images.shape[2:], model.stride, **thresholds)
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", metavar="DIR", type=Path)
     parser.add_argument("--download", action="store_true", help="fetch all of MNIST into DIR, by default ./data")

@@ -16,7 +16,7 @@ from tqdm.auto import tqdm
 from training import best_device
 
 import pyconv as torch
-from pyconv import optim
+from pyconv import Tensor, nn, optim
 from pyconv.nn import functional as F
 from pyconv.utils.data import DataLoader
 from pyconv.vision import datasets, faces, transforms
@@ -27,12 +27,12 @@ MIN_PEOPLE = 8  # two to test, and two in each fold
 
 
 class Faces(datasets.ArrayDataset):
-    def __init__(self, data, targets, transform):
+    def __init__(self, data: np.ndarray, targets: np.ndarray, transform: transforms.Compose) -> None:
         super().__init__(transform=transform)
         self.data, self.targets = data, targets
 
 
-def download_orl(folder):
+def download_orl(folder: Path) -> None:
     from sklearn.datasets import fetch_olivetti_faces
 
     orl = fetch_olivetti_faces()
@@ -41,10 +41,12 @@ def download_orl(folder):
         Image.fromarray((pixels * 255).round().astype(np.uint8)).save(folder / f"s{person + 1}" / f"{number}.png")
 
 
-def load(folder, rng):
+def load(
+    folder: Path, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray, list[str], np.ndarray, list[np.ndarray]]:
     """Grey pixels, labels and names; then the labels of the people to test on, and of those in each fold."""
     data = datasets.ImageFolder(folder, transforms.Compose([transforms.Resize(SIZE), transforms.Grayscale()]))
-    pixels, labels = np.stack([np.asarray(image) for image, _ in data]), np.array(data.targets)
+    pixels, labels = np.stack([np.asarray(data[i][0]) for i in range(len(data))]), np.array(data.targets)
     people = rng.permutation(np.flatnonzero(np.bincount(labels) > 1))
     if len(people) < MIN_PEOPLE:
         raise SystemExit(f"{folder} has {len(people)} people with two pictures or more; it takes {MIN_PEOPLE}")
@@ -52,7 +54,7 @@ def load(folder, rng):
     return pixels, labels, data.classes, test, np.array_split(others, FOLDS)
 
 
-def train_embedding(pixels, labels, args):
+def train_embedding(pixels: np.ndarray, labels: np.ndarray, args: argparse.Namespace) -> nn.Module:
     varied = [
         transforms.RandomAffine(10, (0.06, 0.06), (0.88, 1.12), interpolation="bilinear", fill_mode="nearest"),
         transforms.RandomHorizontalFlip(),
@@ -75,22 +77,24 @@ def train_embedding(pixels, labels, args):
 
 
 @torch.no_grad()
-def embed(models, pixels, device):
+def embed(models: list[nn.Module], pixels: np.ndarray, device: str) -> Tensor:
     """Each model's mean embedding of a face and its mirror image, side by side, with the length 1."""
 
-    def joined(images):
+    def joined(images: Tensor) -> Tensor:
         return F.normalize(torch.cat([F.normalize(model(images) + model(images.flip(3))) for model in models], 1))
 
     batches = (batch.to(device)[:, None] / 255 for batch in torch.tensor(pixels).split(256))
     return torch.cat([joined(batch).cpu() for batch in batches])
 
 
-def pair_distances(embeddings, labels):
+def pair_distances(embeddings: Tensor, labels: np.ndarray) -> tuple[Tensor, Tensor]:
     first, second, same = faces.balanced_pairs(labels)
     return (embeddings[first] - embeddings[second]).norm(dim=1), same
 
 
-def identify(embeddings, labels, threshold):
+def identify(
+    embeddings: Tensor, labels: np.ndarray, threshold: float
+) -> tuple[list[int], list[faces.Match], list[int | None]]:
     """Enrols one picture each of two thirds of the people, and looks up all other pictures.
 
     A name in the gallery is the enrolled picture's index. Returns the pictures looked up, their matches and the truth.
@@ -104,7 +108,9 @@ def identify(embeddings, labels, threshold):
     return asked, gallery.identify(embeddings[asked]), [enrolled.get(labels[index]) for index in asked]
 
 
-def cross_validate(pixels, labels, folds, args):
+def cross_validate(
+    pixels: np.ndarray, labels: np.ndarray, folds: list[np.ndarray], args: argparse.Namespace
+) -> tuple[list[nn.Module], float, float]:
     """A model for each fold, and the thresholds for verification and for the gallery."""
     models, pairs, nearest, known = [], [], [], []
     for fold in folds:
@@ -118,7 +124,15 @@ def cross_validate(pixels, labels, folds, args):
     return models, faces.best_threshold(*map(torch.cat, zip(*pairs))), faces.best_threshold(nearest, known)
 
 
-def draw(distances, same, threshold, lookups, pixels, names, path):
+def draw(
+    distances: Tensor,
+    same: Tensor,
+    threshold: float,
+    lookups: list[tuple],
+    pixels: np.ndarray,
+    names: list[str],
+    path: str,
+) -> None:
     figure = Figure((9, 5.2), layout="constrained")
     above, below = figure.subfigures(2, height_ratios=(2, 3))
     axes = above.subplots()
@@ -140,7 +154,7 @@ def draw(distances, same, threshold, lookups, pixels, names, path):
     figure.savefig(path, dpi=100)
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", metavar="DIR", type=Path)
     parser.add_argument("--download", action="store_true", help="fetch the ORL faces into ./data, with scikit-learn")

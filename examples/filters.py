@@ -6,12 +6,14 @@ With --resnet it also draws a pretrained ResNet-18's first filters, their maps, 
 import argparse
 from pathlib import Path
 
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from PIL import Image
 from sklearn.datasets import load_sample_image
 from training import best_device
 
 import pyconv as torch
-from pyconv import nn
+from pyconv import Tensor, nn
 from pyconv.nn import functional as F
 from pyconv.vision import inspection, io, models, transforms
 
@@ -28,22 +30,24 @@ SCRIBBLES = [
 ]
 
 
-def drawing(rows):
+def drawing(rows: str) -> Tensor:
     """One channel, with 1 for ink and -1 for paper."""
     return torch.tensor([[[1.0 if mark == "#" else -1.0 for mark in row] for row in rows.split()]])
 
 
-def show(axes, values, title, colors="coolwarm", limits=(-1, 1)):
+def show(
+    axes: Axes, values: Tensor, title: str, colors: str = "coolwarm", limits: tuple[float, float] = (-1, 1)
+) -> None:
     axes.imshow(values.detach().cpu().numpy(), colors, vmin=limits[0], vmax=limits[1])
     axes.set(xticks=[], yticks=[])
     axes.set_title(title, size=10)
 
 
-def draw_edges(grey, path):
+def draw_edges(grey: Tensor, path: Path) -> None:
     figure = Figure((10, 5.4), layout="constrained")
     above, below = figure.subplots(2, 4)
 
-    def slopes(kernel):
+    def slopes(kernel: Tensor) -> Tensor:
         return F.conv2d(grey, torch.stack([kernel, kernel.T])[:, None].to(grey.device))
 
     show(above[0], grey[0], "Input", "gray", (0, 1))
@@ -59,7 +63,7 @@ def draw_edges(grey, path):
 
 
 @torch.no_grad()
-def template_network():
+def template_network() -> nn.Sequential:
     """Each filter scores 1 where its template matches. Each letter's weights are the pooled maps of its model."""
     model = nn.Sequential(
         nn.Conv2d(1, 3, 3, bias=False), nn.ReLU(), nn.MaxPool2d(2, ceil_mode=True), nn.Flatten(), nn.Linear(48, 2)
@@ -72,7 +76,7 @@ def template_network():
 
 
 @torch.no_grad()
-def draw_templates(device, path):
+def draw_templates(device: str, path: Path) -> None:
     model, images = template_network().to(device), torch.stack([drawing(rows) for rows in SCRIBBLES]).to(device)
     stages = {
         name: inspection.feature_maps(model, images, layer)
@@ -92,7 +96,7 @@ def draw_templates(device, path):
     figure.savefig(path, dpi=100)
 
 
-def draw_resnet(photos, device, folder):
+def draw_resnet(photos: list[Image.Image], device: str, folder: Path) -> None:
     weights = models.ResNet18_Weights.DEFAULT
     model = models.resnet18(weights=weights).to(device).eval()
     images = torch.stack([weights.transforms()(photo) for photo in photos]).to(device)
@@ -105,7 +109,7 @@ def draw_resnet(photos, device, folder):
     inspection.plot_heatmaps(images, heatmaps, titles, folder / "grad_cam.png")
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("photos", metavar="PHOTO", nargs="*", help="by default, one that comes with scikit-learn")
     parser.add_argument("--resnet", action="store_true", help="downloads its weights on first use")

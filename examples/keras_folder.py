@@ -6,6 +6,7 @@ With no folder, it writes one of three classes from the MNIST digits that come w
 import argparse
 import tempfile
 from pathlib import Path
+from typing import Any
 
 from digits import load_digits
 
@@ -14,7 +15,7 @@ from pyconv.keras import layers
 from pyconv.keras.preprocessing.image import ImageDataGenerator
 
 
-def write_sample_folder(folder):
+def write_sample_folder(folder: Path) -> Path:
     (images, labels), _ = load_digits(None)
     for digit, name in ((3, "three"), (5, "five"), (8, "eight")):
         (folder / name).mkdir()
@@ -23,11 +24,13 @@ def write_sample_folder(folder):
     return folder
 
 
-def train(folder, epochs):
-    changes = {"rotation_range": 10, "width_shift_range": 0.05, "height_shift_range": 0.05, "shear_range": 5}
-    augmented = ImageDataGenerator(rescale=1 / 255, validation_split=0.2, zoom_range=0.1, **changes)
+def train(folder: str | Path, epochs: int) -> None:
+    augmented = ImageDataGenerator(
+        rescale=1 / 255, validation_split=0.2,
+        rotation_range=10, width_shift_range=0.05, height_shift_range=0.05, shear_range=5, zoom_range=0.1,
+    )  # fmt: skip
     plain = ImageDataGenerator(rescale=1 / 255, validation_split=0.2)
-    options = {"target_size": (28, 28), "color_mode": "grayscale", "batch_size": 10, "interpolation": "bilinear"}
+    options: Any = {"target_size": (28, 28), "color_mode": "grayscale", "batch_size": 10, "interpolation": "bilinear"}
     training = augmented.flow_from_directory(folder, subset="training", **options)
     validation = plain.flow_from_directory(folder, subset="validation", shuffle=False, **options)
 

@@ -7,16 +7,17 @@ from tqdm.auto import tqdm
 from training import best_device
 
 import pyconv as torch
+from pyconv import Tensor
 from pyconv.vision import io, models, style, transforms, utils
 
 MIN_SIZE = 32  # VGG halves a picture four times on the way to its last style layer
 
 
-def load(path, size, device):
+def load(path: str, size: int, device: str) -> Tensor:
     return transforms.ToTensor()(transforms.Resize(size)(io.load_image(path)))[None].to(device)
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("content", metavar="CONTENT")
     parser.add_argument("style", metavar="STYLE")

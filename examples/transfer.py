@@ -6,6 +6,7 @@ folders: train, and val or test.
 
 import argparse
 from pathlib import Path
+from typing import Any
 
 from training import best_device, fit, predict
 
@@ -17,7 +18,7 @@ from pyconv.vision import datasets, models, transforms
 NORMALIZE = [transforms.ToTensor(), transforms.Normalize([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])]
 
 
-def split(folder, size):
+def split(folder: Path, size: int) -> tuple[Any, Any, list[str]]:
     """The training set, the test set and the class names."""
     varied = [transforms.RandomResizedCrop(size, scale=(0.5, 1)), transforms.RandomHorizontalFlip()]
     steady = [transforms.Resize(size * 8 // 7), transforms.CenterCrop(size)]
@@ -31,7 +32,7 @@ def split(folder, size):
     return larger, Subset(test, smaller.indices), train.classes
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", metavar="FOLDER", type=Path)
     parser.add_argument("--weights", default="DEFAULT", help="a name in ResNet18_Weights, or a checkpoint's path")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, cast
+from typing import Any
 
 import pyconv
 from pyconv import nn, optim
@@ -67,7 +67,7 @@ class StyleCost(nn.Module):
                     f"StyleCost: {name} must be floats from 0 to 1 of shape (N, 3, H, W), got {image._meta}"
                 )
         if features is None:
-            features = cast(nn.Sequential, models.vgg16(weights="DEFAULT").features).to(content.device, content.dtype)
+            features = models.vgg16(weights="DEFAULT").features.to(content.device, content.dtype)
         layers = [*content_layers, *style_layers]
         if not layers or not all(0 <= layer < len(features) for layer in layers):
             raise ValueError(f"StyleCost: the layers must be positions from 0 to {len(features) - 1}, got {layers}")

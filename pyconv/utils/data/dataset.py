@@ -8,7 +8,7 @@ import math
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from threading import Event
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import numpy as np
 
@@ -17,7 +17,12 @@ from pyconv._tensor import Tensor
 from pyconv.random import Generator, numpy_generator
 from pyconv.utils.data.reader import BatchReader, batch_reader
 
-Sample = TypeVar("Sample", covariant=True)
+if TYPE_CHECKING:  # with the default, `loader = DataLoader(...)` needs no annotation
+    import typing_extensions
+
+    Sample = typing_extensions.TypeVar("Sample", covariant=True, default=Any)
+else:
+    Sample = TypeVar("Sample", covariant=True)
 
 
 class Dataset(Generic[Sample]):

@@ -30,7 +30,7 @@ class _Contest(NamedTuple):
 def mean_average_precision(
     detections: Sequence[Objects],
     targets: Sequence[Objects],
-    iou_threshold: float | Sequence[float] = 0.5,
+    iou_threshold: float | Sequence[float] | np.ndarray = 0.5,
     max_detections: int = 100,
 ) -> float:
     """The mean of `average_precision` over the classes. COCO's main figure has the thresholds 0.5, 0.55 … 0.95."""
@@ -43,7 +43,7 @@ def mean_average_precision(
 def average_precision(
     detections: Sequence[Objects],
     targets: Sequence[Objects],
-    iou_threshold: float | Sequence[float] = 0.5,
+    iou_threshold: float | Sequence[float] | np.ndarray = 0.5,
     max_detections: int = 100,
 ) -> dict[int, float]:
     """For each class in `targets`, the mean precision at 101 recalls; with several thresholds, also over those.

@@ -17,7 +17,7 @@ class VGG(nn.Module):
     """Three linear layers on `features`, which give 512 channels."""
 
     def __init__(
-        self, features: nn.Module, num_classes: int = 1000, init_weights: bool = True, dropout: float = 0.5
+        self, features: nn.Sequential, num_classes: int = 1000, init_weights: bool = True, dropout: float = 0.5
     ) -> None:
         super().__init__()
         self.features = features
