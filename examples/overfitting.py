@@ -81,7 +81,9 @@ def early_stopping(axes, experiment):
 def compare_optimizers(axes, experiment):
     kinds = {"SGD": (0, False), "momentum": (0.9, False), "Nesterov": (0.9, True)}
     for name, (momentum, nesterov) in kinds.items():
-        curves = experiment.run(name, optimizer=optimizers.SGD(0.01, momentum, nesterov), fit={"epochs": experiment.epochs})
+        curves = experiment.run(
+            name, optimizer=optimizers.SGD(0.01, momentum, nesterov), fit={"epochs": experiment.epochs}
+        )
         draw(axes, curves, "loss", label=f"{name}: {experiment.accuracy:.1%}")
     axes.set(title="Momentum learns sooner", ylabel="Training cross-entropy", yscale="log")
 

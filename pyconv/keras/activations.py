@@ -78,6 +78,10 @@ _FAMILY = Family("activation", linear, softmax, log_softmax, sigmoid, relu, leak
 _FAMILY.add(hard_sigmoid, hard_silu, relu6, selu, silu, softplus, softsign, tanh, swish=silu, hard_swish=hard_silu)
 
 
+# Those that a layer may apply straight to its maps, whatever the order of their dimensions.
+ON_MAPS: dict[Any, Any] = {linear: linear, relu: F.relu, relu6: F.relu6, tanh: F.tanh, silu: F.silu, gelu: F.gelu}
+
+
 def get(identifier: Any) -> Any:
     """The function for a name. None is `linear`."""
     return linear if identifier is None else _FAMILY.get(identifier)

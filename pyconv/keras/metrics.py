@@ -30,7 +30,8 @@ class Metric(Configurable):
 
     def add(self, total: Tensor, count: Any) -> None:
         """Add to both sums."""
-        self.total = total.detach().double() + self.total
+        total = total.detach() if total.requires_grad else total
+        self.total = self.total + (total if isinstance(self.total, Tensor) else total.double())
         self.count = count + self.count
 
     def update_state(self, y_true: Any, y_pred: Any) -> None:

@@ -10,6 +10,9 @@ import numpy as np
 import pyconv
 from pyconv._tensor import Tensor
 from pyconv.keras import ranks
+from pyconv.ops.views import Permute, view_of
+
+_CHANNELS_LAST, _CHANNELS_FIRST = Permute((0, 2, 3, 1)), Permute((0, 3, 1, 2))
 
 
 def default_device() -> pyconv.device:
@@ -21,7 +24,7 @@ def default_device() -> pyconv.device:
 def as_tensor(data: Any, device: pyconv.device) -> Any:
     """A tensor on `device`, or a list of them for a list of arrays. An array's floats become float32."""
     if isinstance(data, Tensor):
-        return data.to(device)
+        return data if data.device is device else data.to(device)
     if is_list(data):
         return [as_tensor(item, device) for item in data]
     array = np.asarray(data)
@@ -33,7 +36,7 @@ def as_tensor(data: Any, device: pyconv.device) -> Any:
     stored: Any = (
         np.float32 if array.dtype.kind == "f" else array.dtype if array.dtype in (np.uint8, bool) else np.int64
     )
-    return Tensor._adopt(np.array(array, stored, order="C")).to(device)
+    return as_tensor(Tensor._adopt(np.array(array, stored, order="C")), device)
 
 
 def as_array(data: Any) -> np.ndarray:
@@ -63,7 +66,7 @@ def recall(y: Tensor, name: str) -> Any:
 
 def channels_last(maps: Tensor) -> Tensor:
     """(N,C,H,W) as (N,H,W,C). This is a view, which costs nothing unless it is used."""
-    return remember(maps.permute(0, 2, 3, 1), "_maps", maps)
+    return remember(view_of(maps, _CHANNELS_LAST), "_maps", maps)
 
 
 def channels_first(x: Tensor) -> Tensor:
@@ -74,11 +77,11 @@ def channels_first(x: Tensor) -> Tensor:
             "give grey images their one channel with x[..., None]"
         )
     maps = recall(x, "_maps")
-    return x.permute(0, 3, 1, 2) if maps is None else maps  # type: ignore[no-any-return]
+    return view_of(x, _CHANNELS_FIRST) if maps is None else maps  # type: ignore[no-any-return]
 
 
 def elementwise(function: Callable[..., Tensor], *inputs: Tensor) -> Tensor:
     """Apply a function to which the order of dimensions is nothing, in the order that fuses."""
-    if all(x.ndim == 4 for x in inputs):
+    if {x.ndim for x in inputs} == {4}:
         return channels_last(function(*map(channels_first, inputs)))
     return function(*inputs)

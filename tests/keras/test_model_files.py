@@ -187,7 +187,7 @@ def test_no_memory_on_the_word_of_a_header(saved):
 
 
 def test_no_work_on_the_word_of_a_description(saved):
-    huge = [layers.Resizing(2**30, 8), layers.UpSampling2D(2**10), layers.ZeroPadding2D(9), layers.MaxPooling2D(3, 2)]
+    huge = [layers.Resizing(2**30, 8), layers.UpSampling2D((2**10, 1)), layers.ZeroPadding2D(9), layers.MaxPooling2D(3, 2)]
     keras.Sequential([keras.Input((2**30, 8, 1)), *huge]).save(saved)
     assert load_model(saved).output_shape[1] == 2**39 + 8
 

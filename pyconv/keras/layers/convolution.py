@@ -6,6 +6,7 @@ from typing import Any
 
 from pyconv._tensor import Tensor
 from pyconv.keras import initializers, regularizers
+from pyconv.keras.activations import ON_MAPS
 from pyconv.keras.config import one_of
 from pyconv.keras.layers.core import Affine
 from pyconv.keras.tensors import channels_first, channels_last
@@ -32,7 +33,8 @@ class _Convolution(Affine):
         self.padding = one_of(self, "padding", str(padding).lower(), "valid", "same")
 
     def call(self, x: Tensor) -> Any:
-        return self.activation(channels_last(self._apply_to(channels_first(x))))
+        maps, direct = self._apply_to(channels_first(x)), ON_MAPS.get(self.activation)
+        return channels_last(direct(maps)) if direct else self.activation(channels_last(maps))
 
     def _apply_to(self, maps: Tensor) -> Tensor:
         raise NotImplementedError

@@ -186,8 +186,7 @@ def image_dataset_from_directory(
         dataset.class_names, dataset.file_paths = classes, own[0]
         return dataset
 
-    # Keras's own order for a seed, so that both libraries split a folder alike.
-    order = np.random.RandomState(seed).permutation(len(paths)) if shuffle and subset else np.arange(len(paths))
+    order = np.random.default_rng(seed).permutation(len(paths)) if shuffle and subset else np.arange(len(paths))
     kept = len(paths) - int((validation_split or 0) * len(paths))
     if verbose:
         split = f": {kept} for training and {len(paths) - kept} for validation" * bool(subset)
