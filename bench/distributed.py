@@ -61,8 +61,9 @@ def seconds_each(step: Step | None, calls: int) -> float:
     """A rank with no step sleeps meanwhile."""
     dist.barrier()
     start = time.perf_counter()
-    for _ in range(calls if step else 0):
-        step()
+    if step:
+        for _ in range(calls):
+            step()
     seconds = pyconv.tensor((time.perf_counter() - start) / calls)
     dist.all_reduce(seconds, dist.ReduceOp.MAX)
     return seconds.item()

@@ -98,7 +98,7 @@ def check_and_time(
     side = (layer.side - 1) // layer.stride + 1
     attributes = {"stride": [layer.stride] * 2, "padding": [layer.taps // 2] * 2, "dilation": [1, 1], "tf32": 1}
     attributes |= {"output": [side, side], "groups": layer.groups, "algorithm": algorithm}
-    steps = [(f"conv_{name}", windows, attributes, {})] * repeats
+    steps: list[Any] = [(f"conv_{name}", windows, attributes, {})] * repeats
     plan = _pyconv.Plan(0, [("input", t.nbytes) for t in tensors], steps, 0)
     buffers = [_pyconv.upload(t.view(torch.uint8).numpy(), 0) for t in tensors]
     results = [torch.empty_like(tensors[2]) for _ in range(2)]

@@ -34,7 +34,7 @@ def head(nn: ModuleType, channels: int) -> list[Any]:
 
 
 def branches(nn: ModuleType, join: Callable[[Any, Any], Any], left: list[Any], right: list[Any]) -> Any:
-    class Branches(nn.Module):
+    class Branches(nn.Module):  # type: ignore[name-defined]
         def __init__(self) -> None:
             super().__init__()
             self.left, self.right = nn.Sequential(*left), nn.Sequential(*right)

@@ -3,7 +3,7 @@
 import argparse
 import statistics
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -40,7 +40,7 @@ class Figures:
 Rows = dict[str, Callable[[], Figures]]
 
 
-def check(results: dict[str, Sequence[Any]], tolerance: float) -> float:
+def check(results: Mapping[str, Sequence[Any]], tolerance: float) -> float:
     """Hold each contender's arrays to those of "default". Returns the largest relative L2 error."""
     worst = 0.0
     for name, arrays in results.items():

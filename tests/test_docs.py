@@ -1,8 +1,11 @@
 """The manual's code runs, its links lead somewhere, and the API reference says what the docstrings say."""
 
+import os
 import re
 import runpy
 import socket
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -45,31 +48,26 @@ def links(page):
         yield (page.parent / path).resolve() if path else page, anchor
 
 
-def picture(path, seed=0):
-    Path(path).parent.mkdir(parents=True, exist_ok=True)
-    Image.fromarray(np.random.default_rng(seed).integers(0, 256, (40, 48, 3), np.uint8)).save(path)
-
-
 @pytest.fixture
 def users_folder(tmp_path, monkeypatch):
-    """A folder with the files that the pages ask their reader for. Downloads get stand-ins, and the network fails."""
+    """A folder with the files that the pages ask their reader for. Nothing is downloaded."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PYCONV_HOME", str(tmp_path))
     monkeypatch.setattr(socket, "getaddrinfo", lambda host, *_, **__: pytest.fail(f"the page asked for {host}"))
-
-    def untrained(weights, *_, **__):
-        return getattr(models, type(weights).__name__.removesuffix("_Weights").lower())().state_dict()
-
-    monkeypatch.setattr(models.WeightsEnum, "get_state_dict", untrained)
-    picture("cat.jpg")
-    picture("painting.jpg", 1)
+    monkeypatch.setattr(models.WeightsEnum, "get_state_dict", lambda *_: None)  # leaves a model untrained
+    for name in ("cat.jpg", "painting.jpg"):
+        Image.fromarray(np.random.default_rng(len(name)).integers(0, 256, (32, 48, 3), np.uint8)).save(name)
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if program(page)], ids=name_of)
 def test_code_runs(page, users_folder):
+    source = program(page)
+    if "init_process_group" in source:  # MPI can't be shut down again, so it gets a process of its own
+        subprocess.run([sys.executable, "-c", source], env=os.environ | {"PYTHONPATH": str(ROOT)}, check=True)
+        return
     with pyconv.random.fork_rng():
         pyconv.manual_seed(0)
-        exec(compile(program(page), page, "exec"), {"__name__": "__main__"})
+        exec(compile(source, page, "exec"), {"__name__": "__main__"})
 
 
 def test_links_resolve():
@@ -83,7 +81,7 @@ def test_links_resolve():
 
 
 def test_named_files_exist():
-    pattern = r"(?<![\w/.])(?:\.ci|bench|csrc|cuda|docs|examples|pyconv|tests)/[\w./]*[\w/]"
+    pattern = r"(?<![\w/.])(?:\.ci|bench|csrc|cuda|docs|examples|pyconv|tests)/[\w./-]*[\w/]"
     named = {(name_of(page), path) for page in PAGES for path in re.findall(pattern, page.read_text(encoding="utf-8"))}
     assert len(named) > 20
     assert not [(page, path) for page, path in named if not (ROOT / path).exists()]
