@@ -9,7 +9,7 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 LAYERS = [
-    "devices dtypes _files _optional _download _unpickle",
+    "devices dtypes _files _optional _download _unpickle _plots _csv",
     "engine",
     "ops random linalg _defaults _switches",
     "autograd fusion _tensor_core _tensor _typed_tensors",
