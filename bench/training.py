@@ -56,13 +56,17 @@ def entry(mode: Mode, work: Workload, state: dict[str, np.ndarray]) -> Entry:
     return mode.entry(lambda: step(*next(batches)), results)
 
 
-def measure(work: Workload, options: Options) -> Figures:
+def measure(work: Workload, options: Options, compiled: bool = True) -> Figures:
     state = starting_state(work)
-    return race({mode.name: entry(mode, work, state) for mode in modes(options)}, TOLERANCE, 0.6 * options.effort)
+    return race(
+        {mode.name: entry(mode, work, state) for mode in modes(options, compiled)}, TOLERANCE, 0.6 * options.effort
+    )
 
 
 def rows(options: Options) -> Rows:
-    tenfold = [(name, REFERENCE[name]) for name in ("mnist_deep", "fashion")]
-    tenfold = [(name, dataclasses.replace(work, batch=10 * work.batch)) for name, work in tenfold]
-    chosen = [*REFERENCE.items(), *OTHERS.items(), *tenfold]
-    return {f"{name}, batch {work.batch}": partial(measure, work, options) for name, work in chosen}
+    usual = REFERENCE | OTHERS
+    found: Rows = {f"{name}, batch {work.batch}": partial(measure, work, options) for name, work in usual.items()}
+    for name in ("mnist_deep", "fashion", "odd_widths"):
+        tenfold = dataclasses.replace(usual[name], batch=10 * usual[name].batch)
+        found[f"{name}, batch {tenfold.batch}"] = partial(measure, tenfold, options, compiled=False)
+    return found
