@@ -21,7 +21,7 @@ struct ReduceParts {
   Strided<1> reduced;
   int outputs, length, part_length;
   int width;
-  bool outputs_adjoin;
+  bool squares, outputs_adjoin;
   const void* x;  // or null, to read `parts`
   void* y;        // or null, to write `parts`
   Result* parts;  // [part][output]
@@ -36,7 +36,8 @@ struct ReduceParts {
 
     Result result{T(), -1};
     for (int i = first + along; i < end; i += height) {
-      join(result, x ? Result{load_as<T>(x, x_type, at[0] + reduced.offsets(i)[0]), i} : parts[i * outputs + output]);
+      const T value = x ? load_as<T>(x, x_type, at[0] + reduced.offsets(i)[0]) : T();
+      join(result, x ? Result{squares ? value * value : value, i} : parts[i * outputs + output]);
     }
     Result* shared = shared_memory<Result>();
     for (int distance = height / 2; distance > 0; distance /= 2) {
@@ -81,6 +82,7 @@ Launch plan_reduce(Call& call, const ReduceCall& reduce) {
   constexpr int64_t kFewest = 16;  // elements for a thread
   const int outputs = static_cast<int>(reduce.kept.size()), length = static_cast<int>(reduce.reduced.size());
   Kernel first{reduce.op, reduce.x.dtype, reduce.y.dtype, reduce.kept, reduce.reduced, outputs, length};
+  first.squares = reduce.squares;
   shape_block(first, outputs > 1 && (length == 1 || reduce.kept.strides[reduce.kept.rank - 1][0] <
                                                         reduce.reduced.strides[reduce.reduced.rank - 1][0]));
   const int height = Kernel::kThreads / first.width, columns = ceil_div(outputs, first.width);

@@ -63,7 +63,8 @@ class Reducer {
         y_(reduce.y, layout.y, gives_index(op) ? DType::Int64 : kDTypeOf<Wide>),
         length_(layout.length),
         inner_(layout.inner),
-        outer_(layout.outer) {
+        outer_(layout.outer),
+        squares_(reduce.squares) {
     width_ = inner_ > 1 ? std::min<int64_t>(inner_, kWidth) : std::clamp<int64_t>(kBlock / length_, 1, kWidth);
     tiles_ = inner_ > 1 ? outer_ * ceil_div(inner_, width_) : ceil_div(outer_, width_);
     threads_ = streaming_threads(reduce.x.size(), call.threads);
@@ -100,6 +101,14 @@ class Reducer {
     return {start + column, start + std::min(row, column + width_)};
   }
 
+  const T* read(const Frame& frame, int64_t begin, int64_t count, T* buffer) const {
+    const T* values = x_.read(frame, begin, count, buffer);
+    if (!squares_) return values;
+#pragma GCC ivdep
+    for (int64_t i = 0; i < count; ++i) buffer[i] = values[i] * values[i];
+    return buffer;
+  }
+
   void write(const Frame& frame, Range outputs, const Results& results) const {
     const void* from = gives_index(op) ? static_cast<const void*>(results.indices) : results.values;
     y_.scatter(frame, outputs.begin, outputs.end - outputs.begin, from);
@@ -110,7 +119,7 @@ class Reducer {
     alignas(64) T buffer[kBlock];
     const int count = int(outputs.end - outputs.begin);
     if (length_ <= kLongest && parts_ == 1) {
-      const T* rows = x_.read(frame, outputs.begin * length_, count * length_, buffer);
+      const T* rows = read(frame, outputs.begin * length_, count * length_, buffer);
       if (length_ < Loop::kSize && count >= Loop::kSize) return reduce_short_rows(rows, count, results);
       for (int i = 0; i < count; ++i) results.set(i, Loop::row(rows + i * length_, length_));
       return;
@@ -119,7 +128,7 @@ class Reducer {
       for (int64_t at = along.begin, size; at < along.end; at += size) {
         const int64_t start = (outputs.begin + i) * length_ + at;
         size = x_.trimmed(start, std::min<int64_t>(kLongest, along.end - at));
-        auto piece = Loop::row(x_.read(frame, start, size, buffer), size);
+        auto piece = Loop::row(read(frame, start, size, buffer), size);
         piece.index += at;
         at == along.begin ? results.set(i, piece) : results.append(i, piece);
       }
@@ -143,13 +152,13 @@ class Reducer {
     // A few columns, such as an image's channels, fill the vectors with `side` rows side by side.
     const int side = count == inner_ && count < 2 * kLanes && along.end - along.begin >= 8 * kLanes ? kLanes : 1;
     // Wide rows are streams of their own, and the prefetcher follows only so many.
-    const int deepest = x_.plain()       ? (inner_ > 256 ? 8 : kDepth)
-                        : count < inner_ ? 1
-                                         : std::min(kDepth, kBlock / (side * count));
+    const int deepest = x_.plain() && !squares_ ? (inner_ > 256 ? 8 : kDepth)
+                        : count < inner_        ? 1
+                                                : std::min(kDepth, kBlock / (side * count));
     for (int64_t at = along.begin; at < along.end;) {
       const int group = int(std::min<int64_t>(side, along.end - at)), width = group * count;
       const int rows = int(std::min<int64_t>(deepest, (along.end - at) / group));
-      const T* top = x_.read(frame, corner + at * inner_, rows * width, buffer);
+      const T* top = read(frame, corner + at * inner_, rows * width, buffer);
       Loop::columns(top, group * inner_, rows, width, values, indices);
       const auto piece = [&](int i) {
         return Reduction<Wide>{values[i], gives_index(op) ? at + indices[i] * group : 0};
@@ -175,6 +184,7 @@ class Reducer {
   Sequence x_, y_;
   PlaneCopier turn_{kDTypeOf<T>, kDTypeOf<T>};
   int64_t length_, inner_, outer_;
+  bool squares_;
   int64_t width_, tiles_;  // a tile is `width_` neighbouring results
   int64_t parts_;          // of the length, when there are too few tiles to go round
   int threads_;

@@ -41,7 +41,8 @@ struct LaneTaps {
 
   PYCONV_INLINE Vec pick(const float* line) const {
 #ifdef __AVX512F__
-    if (span <= kLanes) return _mm512_maskz_permutexvar_ps(0xffff, __m512i(offsets), load(line + first, span));
+    if (span == kLanes) return _mm512_maskz_permutexvar_ps(0xffff, __m512i(offsets), load(line + first));
+    if (span < kLanes) return _mm512_maskz_permutexvar_ps(0xffff, __m512i(offsets), load(line + first, span));
     if (span <= 2 * kLanes) {
       return _mm512_permutex2var_ps(load(line + first), __m512i(offsets), load(line + first + kLanes, span - kLanes));
     }
@@ -73,7 +74,7 @@ void spread_over_lanes(const Taps& columns, int64_t Q, int64_t C, LaneTaps* tabl
   }
 }
 
-void blend_lanes(const LaneTaps* table, int64_t width, const float* line, int64_t size, float* to) {
+PYCONV_INLINE void blend_lanes(const LaneTaps* table, int64_t width, const float* line, int64_t size, float* to) {
   for_vectors(0, size, [&](int64_t i, int lanes) PYCONV_LOOP_BODY {
     Vec sum = table->offsets < 0 ? Vec{} : table->pick(line) * table->weights;
     for (int64_t t = 1; t < width; ++t) sum = table[t].offsets < 0 ? sum : sum + table[t].pick(line) * table[t].weights;
@@ -104,7 +105,9 @@ Launch prepare_resample(Call& call) {
         const bool copies = rows.count(p) == 1 && rows.weight(p, 0) == 1;
         if (!copies) blend(rows, p, image, W * C, blended);
         const float* line = copies ? image + rows.source(p, 0) * W * C : blended;
-        if (few_channels) {
+        if (few_channels && columns.width == 1) {  // a constant width leaves no inner loop
+          blend_lanes(table, 1, line, Q * C, y);
+        } else if (few_channels) {
           blend_lanes(table, columns.width, line, Q * C, y);
         } else {
           for (int64_t q = 0; q < Q; ++q) blend(columns, q, line, C, y + q * C);

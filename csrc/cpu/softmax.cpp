@@ -35,19 +35,20 @@ struct ShortRows {
   static constexpr int kRows = 128, kColumns = kLanes * 3 / 4;
 
   int64_t count, columns;
+  float inputs[kColumns][kRows];
   float planes[kColumns][kRows];  // the probabilities or their logarithms
   float top[kRows], sum[kRows];
   PlaneCopier copy{DType::Float32, DType::Float32};
 
   ShortRows(const float* x, int64_t rows, int64_t columns, bool log)
       : count(std::min<int64_t>(rows, kRows)), columns(columns) {
-    copy(x, planes, {columns, count, 1, columns, kRows, 1});
-    for (int64_t c = 0; c < columns; ++c) std::fill(planes[c] + count, planes[c] + round_up(count, kLanes), 0.f);
+    copy(x, inputs, {columns, count, 1, columns, kRows, 1});
+    for (int64_t c = 0; c < columns; ++c) std::fill(inputs[c] + count, inputs[c] + round_up(count, kLanes), 0.f);
     for (int64_t row = 0; row < count; row += kLanes) {
       Vec tops = splat(-INFINITY), sums{};
-      for (int64_t c = 0; c < columns; ++c) tops = max(load(planes[c] + row), tops);
+      for (int64_t c = 0; c < columns; ++c) tops = max(load(inputs[c] + row), tops);
       for (int64_t c = 0; c < columns; ++c) {
-        const Vec shifted = load(planes[c] + row) - tops, power = exp(shifted);
+        const Vec shifted = load(inputs[c] + row) - tops, power = exp(shifted);
         store(planes[c] + row, log ? shifted : power);
         sums += power;
       }
@@ -123,23 +124,24 @@ void entropy_of_short_rows(const Targets<float> targets, const float* logits, in
   const int64_t classes = targets.classes;
   logits += first * classes;
   ShortRows rows(logits, count, classes, false);
-  float factors[ShortRows::kRows] = {}, labels[ShortRows::kRows] = {}, log_sum[ShortRows::kRows];
-  for (int64_t row = 0; row < rows.count; row += kLanes) store(log_sum + row, log(load(rows.sum + row)));
-  for (int64_t row = 0; row < rows.count; ++row) {
-    const int64_t label = targets.labels[first + row];
-    losses[first + row] = 0;
-    if (!targets.counts(label)) continue;
-    const float own = targets.weight ? targets.weight[label] : 1;
-    losses[first + row] = own * (log_sum[row] - (logits[row * classes + label] - rows.top[row]));
-    factors[row] = own * scale, labels[row] = label;
-  }
-  if (!dlogits) return;
-  for (int64_t c = 0; c < classes; ++c)
-    for (int64_t row = 0; row < rows.count; row += kLanes) {
-      const Vec p = load(rows.planes[c] + row), factor = load(factors + row);
-      store(rows.planes[c] + row, factor == 0 ? Vec{} : (load(labels + row) == float(c) ? p - 1 : p) * factor);
+  const int64_t* given = targets.labels + first;
+  float labels[ShortRows::kRows], weights[ShortRows::kRows];  // a row that does not count has the label -1
+  for (int64_t row = 0; row < rows.count; ++row) labels[row] = float(targets.counts(given[row]) ? int(given[row]) : -1);
+  for (int64_t row = 0; targets.weight && row < rows.count; ++row)
+    weights[row] = targets.weight[std::max(int(labels[row]), 0)];
+  for_vectors(0, rows.count, [&](int64_t row, int lanes) PYCONV_LOOP_BODY {
+    const Vec label = load(labels + row, lanes), own = targets.weight ? load(weights + row, lanes) : splat(1);
+    const Vec factor = label < 0 ? Vec{} : own * scale;
+    Vec logit{};
+    for (int64_t c = 0; c < classes; ++c) {
+      const Vec p = load(rows.planes[c] + row);
+      logit = label == float(c) ? load(rows.inputs[c] + row) : logit;
+      store(rows.planes[c] + row, factor == 0 ? Vec{} : (label == float(c) ? p - 1 : p) * factor);
     }
-  rows.write(dlogits + first * classes);
+    const Vec loss = own * (log(load(rows.sum + row)) - (logit - load(rows.top + row)));
+    store(losses + first + row, label < 0 ? Vec{} : loss, lanes);
+  });
+  if (dlogits) rows.write(dlogits + first * classes);
 }
 
 Launch prepare_cross_entropy(Call& call) {

@@ -45,6 +45,7 @@ struct Reduction {
 struct ReduceCall {
   Operand x, y;
   ReduceOp op;
+  bool squares;        // of the elements take their place
   Strided<2> kept;     // of x and y, in the order of x's memory
   Strided<1> reduced;  // of x; in the order of its memory too, unless the result is an index
 
@@ -56,6 +57,8 @@ struct ReduceCall {
     }
     call.require(found <= int(ReduceOp::kArgMin), "unknown op");
     op = ReduceOp(found);
+    squares = call.has("squares") && call.integer("squares");
+    call.require(!squares || (op == ReduceOp::kSum && is_floating(x.dtype)), "only floats have a sum of squares");
     call.require(x.rank == y.rank, "x and y differ in rank");
     for (int d = 0; d < x.rank; ++d) {
       call.require(y.shape[d] == x.shape[d] || y.shape[d] == 1, "y must have the size of x, or 1, in each dimension");

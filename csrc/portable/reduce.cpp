@@ -28,7 +28,8 @@ Launch prepare_reduction(Call& call, const ReduceCall& reduce) {
       const int64_t begin = length * part / parts, end = length * (part + 1) / parts;
       Reduction<T> result{};
       for (int64_t r = begin; r < end; ++r) {
-        const Reduction<T> next{load_as<T>(x, reduce.x.dtype, base + reduce.reduced.offsets(r)[0]), r};
+        const T value = load_as<T>(x, reduce.x.dtype, base + reduce.reduced.offsets(r)[0]);
+        const Reduction<T> next{reduce.squares ? value * value : value, r};
         r == begin ? void(result = next) : result.append(reduce.op, next);
       }
       parts > 1 ? void(partial[i] = result) : store_reduction(reduce, y, output, result);

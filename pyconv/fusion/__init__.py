@@ -4,6 +4,6 @@ from pyconv.engine import planner
 from pyconv.fusion.batch_norm import fuse_batch_norm
 from pyconv.fusion.epilogue import fold_batch_norm, fuse_epilogues
 from pyconv.fusion.loss import fuse_loss
-from pyconv.fusion.pointwise import fuse_pointwise
+from pyconv.fusion.pointwise import fuse_pointwise, fuse_squares
 
-planner.passes[:] = [fold_batch_norm, fuse_batch_norm, fuse_epilogues, fuse_loss, fuse_pointwise]
+planner.passes[:] = [fold_batch_norm, fuse_batch_norm, fuse_epilogues, fuse_loss, fuse_squares, fuse_pointwise]

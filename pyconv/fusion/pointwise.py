@@ -1,4 +1,4 @@
-"""Chains of element-wise operations become one `map` program."""
+"""Chains of element-wise operations become one `map` program, and a sum takes in the squaring before it."""
 
 from __future__ import annotations
 
@@ -6,7 +6,9 @@ from pyconv import dtypes
 from pyconv.engine.graph import Graph, Node, Var
 from pyconv.engine.op import Meta
 from pyconv.ops import formula
+from pyconv.ops.elementwise import Elementwise
 from pyconv.ops.formula import Formula, Pointwise
+from pyconv.ops.reduction_primitives import Reduce
 
 MAX_DEPTH = 12  # a formula is a tree, so shared parts double the cost of hashing it at every level
 
@@ -24,6 +26,15 @@ class Fused(Pointwise):
 
     def compute_type(self, result: Meta, *inputs: Meta) -> dtypes.dtype:
         return self.compute
+
+
+def fuse_squares(graph: Graph) -> None:
+    for product in graph.each(Elementwise):
+        x, total = product.input(0), product.outputs[0].only_user(Reduce)
+        if product.op.function != "mul" or product.inputs != [x, x] or not total or total.op.squares:
+            continue
+        if total.op.function in ("sum", "mean") and x.meta.dtype in (dtypes.float32, dtypes.float64):
+            graph.substitute(total.outputs, total.op.replace(squares=True), [x])
 
 
 def fuse_pointwise(graph: Graph) -> None:

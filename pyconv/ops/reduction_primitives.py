@@ -32,6 +32,7 @@ class Reduce(Op):
     function: str
     dims: Ints
     keepdim: bool
+    squares: bool = False  # of the elements take their place; only fusion sets this
 
     def reduced(self, shape: Ints) -> list[int]:
         dims = [dimension(dim, len(shape)) for dim in self.dims]
@@ -82,7 +83,7 @@ class Reduce(Op):
         y = b.empty(self.kept_shape(x.shape), kind, x.order)
         if not x.size:
             return b.reshape(b.fill(y, b.constant(_OF_NOTHING[function])), result.shape)
-        b.emit("reduce", {"x": x}, {"y": y}, {"op": _KERNEL_OPS.get(function, function)})
+        b.emit("reduce", {"x": x}, {"y": y}, {"op": _KERNEL_OPS.get(function, function), "squares": int(self.squares)})
         if function == "mean":
             program = {"compute": kind.name, "code": compile_formula(("div", load(0), scalar(0))).code, "results": [2]}
             total, y = y, b.empty(y.shape, kind, x.order, reuses=[y])

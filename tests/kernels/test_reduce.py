@@ -45,6 +45,17 @@ def test_long_sums_stay_accurate(target, shape, axes):
     np.testing.assert_allclose(reduce(target, "sum", x, axes), oracle("sum", x.astype("float64"), axes), rtol=1e-6)
 
 
+@pytest.mark.parametrize("shape", [(70001,), (900, 3), (3, 9000), (300, 70), (9, 2500), (2, 67, 4, 19)])
+def test_sums_of_squares(target, shape):
+    rng = np.random.default_rng(0)
+    for x in rng.random(shape, "float32"), random_layout(rng, shape, "float64", True):
+        for axis in range(len(shape)):
+            expected = np.square(x, dtype="float64").sum(axis, keepdims=True)
+            y = np.empty(expected.shape, x.dtype)
+            run_kernel(target, "reduce", {"x": x}, {"y": y}, {"op": "sum", "squares": 1})
+            np.testing.assert_allclose(y, expected, rtol=1e-6)
+
+
 def test_products_and_large_integers(target):
     x = np.random.default_rng(2).integers(-(2**62), 2**62, (40, 50)) | 1
     for op, axes in itertools.product(["sum", "prod", "min", "argmax"], [(0,), (1,)]):
