@@ -57,10 +57,10 @@ def _load(path: Path) -> Any:
 
 
 def _paths(names: list[str]) -> list[str]:
-    from pyconv.vision.datasets.folder import IMG_EXTENSIONS, files_below
+    from pyconv.vision.datasets.folder import images_below
 
     def images_in(folder: str) -> list[str]:
-        if found := [path for path in files_below(folder) if path.lower().endswith(IMG_EXTENSIONS)]:
+        if found := images_below(folder):
             return found
         raise FileNotFoundError(f"found no image in {folder}")
 

@@ -10,6 +10,7 @@ import numpy as np
 import pyconv
 from pyconv._tensor import Tensor
 from pyconv.keras import ranks
+from pyconv.ops.host import on_host
 from pyconv.ops.views import Permute, view_of
 
 _CHANNELS_LAST, _CHANNELS_FIRST = Permute((0, 2, 3, 1)), Permute((0, 3, 1, 2))
@@ -41,7 +42,7 @@ def as_tensor(data: Any, device: pyconv.device) -> Any:
 
 def as_array(data: Any) -> np.ndarray:
     """The values of a tensor as an array of their own, or `np.asarray` of anything else."""
-    return np.array(data._read(), order="C") if isinstance(data, Tensor) else np.asarray(data)
+    return np.array(on_host(data), order="C") if isinstance(data, Tensor) else np.asarray(data)
 
 
 def is_list(data: Any) -> bool:

@@ -12,6 +12,7 @@ from pyconv._files import atomic_write
 from pyconv._optional import require
 from pyconv._tensor import Tensor
 from pyconv.nn import Module
+from pyconv.nn.evaluation import evaluating
 from pyconv.onnx import dynamic
 from pyconv.onnx.draft import Draft
 from pyconv.onnx.operators import translate
@@ -61,7 +62,7 @@ def export(
         outputs = _named(output_names, "output", len(captured.graph.outputs))
         return translate(captured, Draft(opset_version), inputs, outputs)
 
-    with _evaluating(model):
+    with evaluating(model):
         draft = dynamic.draft_with(dynamic_axes or {}, dict(zip(inputs, (x.shape for x in examples))), draft_for)
     proto = draft.to_model(onnx, type(model).__name__, pyconv.__version__)
     if verbose:
@@ -86,14 +87,3 @@ def _tensors_in(result: Any) -> list[Tensor]:
         raise TypeError(f"export: a model must return tensors, got {type(result).__name__}")
     parts = result.values() if isinstance(result, Mapping) else result
     return [tensor for part in parts if part is not None for tensor in _tensors_in(part)]
-
-
-@contextlib.contextmanager
-def _evaluating(model: Module) -> Iterator[None]:
-    modes = {module: module.training for module in model.modules()}
-    model.eval()
-    try:
-        yield
-    finally:
-        for module, mode in modes.items():
-            module.training = mode

@@ -16,6 +16,7 @@ from pyconv import nn
 from pyconv._plots import Path, literal, new_figure, saved
 from pyconv._tensor import Tensor
 from pyconv.nn import functional as F
+from pyconv.nn.evaluation import evaluating
 from pyconv.ops.host import on_host
 
 __all__ = ["feature_maps", "grad_cam", "plot_feature_maps", "plot_filters", "plot_heatmaps"]
@@ -63,14 +64,8 @@ def _tapped(model: nn.Module, layer: Layer, keep: Callable[[Tensor], Tensor]) ->
         return taps[-1].clone()
 
     handle = (model.get_submodule(layer) if isinstance(layer, str) else layer).register_forward_hook(tap)
-    modes = [(module, module.training) for module in model.modules()]
-    try:
-        model.eval()
+    with handle, evaluating(model):
         yield taps
-    finally:
-        handle.remove()
-        for module, training in modes:
-            module.training = training
     if len(taps) != 1:
         name = repr(layer) if isinstance(layer, str) else type(layer).__name__
         raise ValueError(f"the model calls the layer {name} {len(taps)} times; choose one that it calls once")

@@ -112,9 +112,8 @@ def rebuild(config: Config) -> tuple[list[KerasTensor], list[KerasTensor]]:
     """The inputs and outputs of the graph that `Graph.describe` gave."""
     entries = config["layers"]
     layers = {entry["name"]: layer_from(entry) for entry in entries}
-    waiting: defaultdict[tuple[str, int], list[tuple[str, int]]] = defaultdict(
-        list
-    )  # for a call, the calls that need it
+    # For each call, the calls that need it.
+    waiting: defaultdict[tuple[str, int], list[tuple[str, int]]] = defaultdict(list)
     calls = {(entry["name"], n): call for entry in entries for n, call in enumerate(entry["inbound_nodes"])}
     results = {(name, 0): layer.output for name, layer in layers.items() if isinstance(layer, InputLayer)}
 

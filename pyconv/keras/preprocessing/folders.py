@@ -19,7 +19,7 @@ from pyconv.keras.tensors import as_tensor, default_device
 from pyconv.utils.data import DataLoader
 from pyconv.utils.data.reader import BatchReader
 from pyconv.vision.datasets import ImageFolder
-from pyconv.vision.datasets.folder import IMG_EXTENSIONS, files_below
+from pyconv.vision.datasets.folder import images_below
 from pyconv.vision.io import load_image
 from pyconv.vision.transforms import operations
 from pyconv.vision.transforms.images import Images
@@ -164,7 +164,7 @@ def image_dataset_from_directory(
         folder = ImageFolder(directory, classes=class_names)
         paths, numbers, classes = [path for path, _ in folder.samples], np.array(folder.targets), folder.classes
     else:
-        paths = [path for path in files_below(os.fspath(directory)) if path.lower().endswith(IMG_EXTENSIONS)]
+        paths = images_below(directory)
         numbers = np.zeros(len(paths), np.int64) if labels is None else np.array(labels, np.int64)
         if not paths or len(numbers) != len(paths):
             raise ValueError(f"{name}: found {len(paths)} images in {directory}, for {len(numbers)} labels")

@@ -12,18 +12,14 @@ import numpy as np
 
 from pyconv._optional import require
 from pyconv._tensor import Tensor
+from pyconv.nn.evaluation import evaluating
 from pyconv.ops.capture import capture
+from pyconv.ops.host import on_host
 from pyconv.utils.tensorboard.graph import graph_def
 
 
 def _library(module: str) -> Any:
     return require(f"tensorboardX.{module}", "tensorboard")
-
-
-def _array(value: Any) -> np.ndarray:
-    if isinstance(value, Tensor):
-        return np.array((value.detach().float() if value.is_floating_point() else value)._read())
-    return np.asarray(value)
 
 
 class SummaryWriter:
@@ -79,7 +75,7 @@ class SummaryWriter:
     ) -> None:
         """A distribution. `bins` is as for `numpy.histogram`."""
         bins = 64 if isinstance(bins, str) and bins == "tensorflow" else bins
-        self._write(global_step, walltime, summary=_library("summary").histogram(tag, _array(values), bins))
+        self._write(global_step, walltime, summary=_library("summary").histogram(tag, on_host(values), bins))
 
     def add_image(
         self,
@@ -90,7 +86,7 @@ class SummaryWriter:
         dataformats: str = "CHW",
     ) -> None:
         """An image of bytes, or of floats from 0 to 1."""
-        pixels = _array(img_tensor)
+        pixels = on_host(img_tensor)
         pixels = pixels if pixels.dtype == np.uint8 else (pixels.clip(0, 1) * 255.0).round().astype(np.uint8)
         self._write(global_step, walltime, summary=_library("summary").image(tag, pixels, dataformats=dataformats))
 
@@ -125,18 +121,14 @@ class SummaryWriter:
         walltime: float | None = None,
     ) -> None:
         """Precision against recall, from labels of 0 or 1 and probabilities."""
-        curve = _library("summary").pr_curve(tag, _array(labels), _array(predictions), num_thresholds)
+        curve = _library("summary").pr_curve(tag, on_host(labels), on_host(predictions), num_thresholds)
         self._write(global_step, walltime, summary=curve)
 
     def add_graph(self, model: Any, input_to_model: Tensor | Sequence[Tensor]) -> None:
         """The calls that `model` makes for this input in evaluation mode, with their shapes. Nothing is computed."""
-        modes = [(module, module.training) for module in model.modules()]
         inputs = [input_to_model] if isinstance(input_to_model, Tensor) else input_to_model
-        try:
-            self._add_function(model.eval(), inputs, model.state_dict(keep_vars=True))
-        finally:
-            for module, mode in modes:
-                module.training = mode
+        with evaluating(model):
+            self._add_function(model, inputs, model.state_dict(keep_vars=True))
 
     def _add_function(
         self, function: Callable[..., Any], inputs: Sequence[Tensor], named: Mapping[str, Tensor]
@@ -164,4 +156,4 @@ class SummaryWriter:
 
 def _scalar(tag: str, value: Any) -> Any:
     summary = _library("proto.summary_pb2").Summary
-    return summary(value=[summary.Value(tag=tag, simple_value=_array(value).item())])
+    return summary(value=[summary.Value(tag=tag, simple_value=on_host(value).item())])

@@ -46,6 +46,10 @@ def files_below(folder: str) -> Iterator[str]:
     return (os.path.join(place, name) for place, names in sorted(found) for name in names)
 
 
+def images_below(folder: Folder) -> list[str]:
+    return [path for path in files_below(os.fspath(folder)) if path.lower().endswith(IMG_EXTENSIONS)]
+
+
 def _raise(error: OSError) -> None:
     raise error
 

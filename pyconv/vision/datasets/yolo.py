@@ -14,7 +14,7 @@ from PIL import Image
 from pyconv._optional import require
 from pyconv._tensor import Tensor
 from pyconv.vision.datasets.base import Folder, VisionDataset
-from pyconv.vision.datasets.folder import IMG_EXTENSIONS, files_below
+from pyconv.vision.datasets.folder import images_below
 from pyconv.vision.io import load_image
 from pyconv.vision.transforms.base import AnyTransform
 from pyconv.vision.transforms.functional import get_image_size
@@ -86,7 +86,7 @@ class YOLOFolder(VisionDataset):
             raise ValueError(f"YOLOFolder: size is a positive side, or (height, width); got {size}")
         folder = Path(os.path.abspath(self.root))
         folder = folder / "images" if (folder / "images").is_dir() else folder
-        self.paths = [Path(path) for path in files_below(str(folder)) if path.lower().endswith(IMG_EXTENSIONS)]
+        self.paths = list(map(Path, images_below(folder)))
         if not self.paths:
             raise FileNotFoundError(f"found no image in {folder}")
         files = _label_files(self.paths, folder)
