@@ -7,9 +7,11 @@ import stat
 from collections.abc import Iterator
 from typing import BinaryIO
 
+StrPath = str | os.PathLike[str]
+
 
 @contextlib.contextmanager
-def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
+def atomic_write(path: StrPath) -> Iterator[BinaryIO]:
     """Give a binary file that replaces `path` once it is complete and on the disk. On an error the old file stays."""
     path = os.fspath(path)
     existing = os.stat(path) if os.path.exists(path) else None

@@ -5,10 +5,8 @@ from __future__ import annotations
 import os
 from typing import Any
 
-from pyconv._files import atomic_write
+from pyconv._files import StrPath, atomic_write
 from pyconv._optional import require
-
-Path = str | os.PathLike[str] | None
 
 
 def literal(text: object) -> str:
@@ -20,7 +18,7 @@ def new_figure(width: float, height: float) -> Any:
     return require("matplotlib.figure", "metrics").Figure((width, height), layout="constrained")
 
 
-def saved(figure: Any, path: Path) -> Any:
+def saved(figure: Any, path: StrPath | None) -> Any:
     if path is not None:
         with atomic_write(path) as file:
             figure.savefig(file, format=os.path.splitext(path)[1][1:] or "png", dpi=120)

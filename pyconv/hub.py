@@ -10,6 +10,7 @@ from urllib.parse import urlparse
 
 import pyconv
 from pyconv._download import download
+from pyconv._files import StrPath
 
 
 def get_dir() -> str:
@@ -20,7 +21,7 @@ def get_dir() -> str:
 
 def load_state_dict_from_url(
     url: str,
-    model_dir: str | os.PathLike[str] | None = None,
+    model_dir: StrPath | None = None,
     map_location: Any = None,
     progress: bool = True,
     check_hash: bool = False,

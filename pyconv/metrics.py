@@ -11,8 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from pyconv._files import StrPath
 from pyconv._optional import require
-from pyconv._plots import Path, literal, new_figure, saved
+from pyconv._plots import literal, new_figure, saved
 from pyconv._tensor import Tensor
 
 _MOST_NUMBERED = 20  # classes; with more, a picture's numbers or legend cannot be read
@@ -71,7 +72,7 @@ def precision_recall_curve(targets: Any, scores: Any, label: int = 1) -> tuple[n
 
 
 def plot_confusion_matrix(
-    targets: Any, predictions: Any, classes: Sequence[str] | None = None, path: Path = None
+    targets: Any, predictions: Any, classes: Sequence[str] | None = None, path: StrPath | None = None
 ) -> Any:
     """Draws the confusion matrix. Like the other plots, it returns the figure and saves it if given a `path`."""
     matrix = confusion_matrix(targets, predictions, len(classes or ()))
@@ -88,7 +89,9 @@ def plot_confusion_matrix(
     return saved(figure, path)
 
 
-def plot_precision_recall(targets: Any, scores: Any, classes: Sequence[str] | None = None, path: Path = None) -> Any:
+def plot_precision_recall(
+    targets: Any, scores: Any, classes: Sequence[str] | None = None, path: StrPath | None = None
+) -> Any:
     """Draws the precision-recall curve of each class that occurs, with its average precision."""
     true, chances = _probabilities(targets, scores)
     figure = new_figure(7.5, 4.5)
@@ -106,7 +109,7 @@ def plot_precision_recall(targets: Any, scores: Any, classes: Sequence[str] | No
     return saved(figure, path)
 
 
-def plot_history(history: Mapping[str, Sequence[float]], path: Path = None) -> Any:
+def plot_history(history: Mapping[str, Sequence[float]], path: StrPath | None = None) -> Any:
     """Draws measures against the epoch. `val_loss` or `test_loss` shares a panel with `loss`, and so on."""
     panels: dict[str, dict[str, Sequence[float]]] = {}
     for name, values in history.items():

@@ -18,6 +18,7 @@ import numpy as np
 import pyconv
 from pyconv import hub
 from pyconv._download import download
+from pyconv._files import StrPath
 from pyconv.keras.config import custom_object_scope
 from pyconv.keras.data import PyDataset
 from pyconv.keras.models.diagram import plot_model
@@ -67,7 +68,7 @@ def get_file(
     file_hash: str | None = None,
     cache_subdir: str = "datasets",
     extract: bool = False,
-    cache_dir: str | os.PathLike[str] | None = None,
+    cache_dir: StrPath | None = None,
 ) -> str:
     """Download `origin` unless it is there already, and return its path; with `extract`, that of its contents.
 

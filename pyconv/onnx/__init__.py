@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import IO, Any
 
 import pyconv
-from pyconv._files import atomic_write
+from pyconv._files import StrPath, atomic_write
 from pyconv._optional import require
 from pyconv._tensor import Tensor
 from pyconv.nn import Module
@@ -26,7 +26,7 @@ OPSETS = range(13, 24)  # what we write is valid in all of these
 def export(
     model: Module,
     args: Tensor | Sequence[Any],
-    f: str | os.PathLike[str] | IO[bytes] | None = None,
+    f: StrPath | IO[bytes] | None = None,
     *,
     input_names: Sequence[str] = (),
     output_names: Sequence[str] = (),

@@ -9,13 +9,13 @@ import zipfile
 from collections.abc import Iterable, Iterator
 from typing import IO, Any
 
-from pyconv._files import atomic_write
+from pyconv._files import StrPath, atomic_write
 from pyconv.serialization import reader, safetensors, writer
 from pyconv.serialization.objects import CheckpointUnpickler, Placer, vouched
 
 __all__ = ["CheckpointError", "add_safe_globals", "load", "safe_globals", "save"]
 
-File = str | os.PathLike[str] | IO[bytes]
+File = StrPath | IO[bytes]
 
 
 class CheckpointError(RuntimeError, pickle.UnpicklingError):

@@ -13,7 +13,8 @@ import numpy as np
 
 import pyconv
 from pyconv import nn
-from pyconv._plots import Path, literal, new_figure, saved
+from pyconv._files import StrPath
+from pyconv._plots import literal, new_figure, saved
 from pyconv._tensor import Tensor
 from pyconv.nn import functional as F
 from pyconv.nn.evaluation import evaluating
@@ -71,7 +72,7 @@ def _tapped(model: nn.Module, layer: Layer, keep: Callable[[Tensor], Tensor]) ->
         raise ValueError(f"the model calls the layer {name} {len(taps)} times; choose one that it calls once")
 
 
-def plot_filters(filters: Any, path: Path = None, limit: int = 64) -> Any:
+def plot_filters(filters: Any, path: StrPath | None = None, limit: int = 64) -> Any:
     """Draws the first `limit` filters of a convolution, or of a weight (K, C, R, S).
 
     Filters over three channels are drawn in colour. Of others, each channel is a tile: red above zero, blue below.
@@ -87,7 +88,7 @@ def plot_filters(filters: Any, path: Path = None, limit: int = 64) -> Any:
     return _plot_tiles(tiles, path, channels.shape[1] if channels.shape[1] > 1 else None)
 
 
-def plot_feature_maps(maps: Any, path: Path = None, limit: int = 64) -> Any:
+def plot_feature_maps(maps: Any, path: StrPath | None = None, limit: int = 64) -> Any:
     """Draws the first `limit` channels of one image's maps (C, H, W), each scaled to its own largest value."""
     values = on_host(maps)
     values = values[0] if values.ndim == 4 and len(values) == 1 else values
@@ -97,7 +98,7 @@ def plot_feature_maps(maps: Any, path: Path = None, limit: int = 64) -> Any:
 
 
 def plot_heatmaps(
-    images: Any, heatmaps: Any, titles: Sequence[str] | None = None, path: Path = None, columns: int = 4
+    images: Any, heatmaps: Any, titles: Sequence[str] | None = None, path: StrPath | None = None, columns: int = 4
 ) -> Any:
     """Draws heat maps from 0 to 1, such as `grad_cam`'s, over their images (C, H, W)."""
     if len(heatmaps) != len(images) or (titles is not None and len(titles) != len(images)):
@@ -137,7 +138,7 @@ def _scaled(items: np.ndarray) -> np.ndarray:
     return items / np.where(peaks > 0, peaks, 1)
 
 
-def _plot_tiles(tiles: np.ndarray, path: Path, columns: int | None = None) -> Any:
+def _plot_tiles(tiles: np.ndarray, path: StrPath | None, columns: int | None = None) -> Any:
     """One mosaic, which draws far faster than a panel for each tile. The gaps are NaN, which is left blank."""
     count, height, width = tiles.shape[:3]
     columns = columns or min(count, max(8, int(np.ceil(np.sqrt(count)))))

@@ -7,10 +7,11 @@ import os
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
+from pyconv._files import StrPath
 from pyconv._tensor import Tensor
 
 
-def load_image(path: str | os.PathLike[str], mode: str = "RGB") -> Image.Image:
+def load_image(path: StrPath, mode: str = "RGB") -> Image.Image:
     """Decodes a file into a PIL image of `mode` with 8 bits a channel, turned upright as its EXIF data says."""
     with open(path, "rb") as file:
         try:
@@ -29,6 +30,6 @@ def load_image(path: str | os.PathLike[str], mode: str = "RGB") -> Image.Image:
     return image if image.mode == mode else image.convert(mode)
 
 
-def read_image(path: str | os.PathLike[str], mode: str = "RGB") -> Tensor:
+def read_image(path: StrPath, mode: str = "RGB") -> Tensor:
     """`load_image` as a uint8 tensor of shape (C, H, W)."""
     return Tensor._adopt(np.atleast_3d(np.array(load_image(path, mode))).transpose(2, 0, 1))

@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image
 
 import pyconv
-from pyconv._files import atomic_write
+from pyconv._files import StrPath, atomic_write
 from pyconv._tensor import Tensor
 
 
@@ -54,7 +54,7 @@ def make_grid(
 
 
 def save_image(
-    tensor: Tensor | Sequence[Tensor], fp: str | os.PathLike[str] | BinaryIO, format: str | None = None, **kwargs: Any
+    tensor: Tensor | Sequence[Tensor], fp: StrPath | BinaryIO, format: str | None = None, **kwargs: Any
 ) -> None:
     """Writes `make_grid(tensor, **kwargs)` as an image file. Floats run from 0 to 1, and bytes to 255."""
     grid = make_grid(tensor, **kwargs).cpu().permute(1, 2, 0)

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from pyconv import metrics
+from pyconv._files import StrPath
 from pyconv.keras import ranks
 
 Logs = Any  # a dictionary of the loss and the metrics
@@ -101,6 +101,6 @@ class History(Callback):
         for name, value in logs.items():
             self.history.setdefault(name, []).append(value)
 
-    def plot(self, path: str | os.PathLike[str] | None = None) -> Any:
+    def plot(self, path: StrPath | None = None) -> Any:
         """Draw the curves, training beside validation. Returns the Matplotlib figure, and saves it to a `path`."""
         return metrics.plot_history(self.history, path)

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import csv
 import math
-import os
 from pathlib import Path
 from typing import Any
 
 import pyconv
 from pyconv._csv import as_text
+from pyconv._files import StrPath
 from pyconv.keras import ranks
 from pyconv.keras.callbacks.base import Callback, Logs
 from pyconv.keras.config import refuse_others
@@ -23,7 +23,7 @@ class CSVLogger(Callback):
 
     _only_writes = True
 
-    def __init__(self, filename: str | os.PathLike[str], separator: str = ",", append: bool = False) -> None:
+    def __init__(self, filename: StrPath, separator: str = ",", append: bool = False) -> None:
         self.filename, self.separator, self.append = filename, separator, append
 
     def on_train_begin(self, logs: Logs = None) -> None:
@@ -51,7 +51,7 @@ class TensorBoard(Callback):
 
     def __init__(
         self,
-        log_dir: str | os.PathLike[str] = "logs",
+        log_dir: StrPath = "logs",
         histogram_freq: int = 0,
         write_graph: bool = True,
         *,
@@ -111,7 +111,7 @@ class BackupAndRestore(Callback):
 
     _runs_last = True
 
-    def __init__(self, backup_dir: str | os.PathLike[str], *, delete_checkpoint: bool = True) -> None:
+    def __init__(self, backup_dir: StrPath, *, delete_checkpoint: bool = True) -> None:
         self.path = Path(backup_dir, "backup.pt")
         self.delete_checkpoint = delete_checkpoint
 

@@ -8,6 +8,7 @@ import os
 from collections.abc import Callable
 from typing import Any
 
+from pyconv._files import StrPath
 from pyconv.keras import ranks
 from pyconv.keras.callbacks.base import Callback, Logs
 from pyconv.keras.config import one_of
@@ -101,7 +102,7 @@ class ModelCheckpoint(_Monitor):
 
     def __init__(
         self,
-        filepath: str | os.PathLike[str],
+        filepath: StrPath,
         monitor: str = "val_loss",
         verbose: int = 0,
         save_best_only: bool = False,

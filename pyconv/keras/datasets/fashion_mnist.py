@@ -1,9 +1,10 @@
 """Fashion-MNIST."""
 
-from pyconv.keras.datasets.parts import Parts, Root, load
+from pyconv._files import StrPath
+from pyconv.keras.datasets.parts import Parts, load
 from pyconv.vision.datasets import FashionMNIST
 
 
-def load_data(*, root: Root = None) -> Parts:
+def load_data(*, root: StrPath | None = None) -> Parts:
     """The training and the test part, each as bytes (N, 28, 28), and labels (N). `root` is as for `FashionMNIST`."""
     return load(FashionMNIST, root, (-1,))

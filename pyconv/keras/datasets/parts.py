@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import os
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from pyconv import hub
+from pyconv._files import StrPath
 
-Root = str | os.PathLike[str] | None
 Parts = tuple[tuple[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 
-def load(kind: Any, root: Root, label_shape: tuple[int, ...]) -> Parts:
+def load(kind: Any, root: StrPath | None, label_shape: tuple[int, ...]) -> Parts:
     """What is missing from `root`, by default `$PYCONV_HOME/datasets`, is downloaded."""
     root = root or Path(hub.get_dir()).with_name("datasets")
     train, test = (

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import os
 from collections import defaultdict
 from typing import Any
 
+from pyconv._files import StrPath
 from pyconv._plots import literal, new_figure, saved
 from pyconv.keras.layers.base import Node, shapes_of
 from pyconv.keras.tensors import as_list
@@ -15,7 +15,7 @@ _COLUMN, _ROW = 2.8, 0.8  # inches
 
 def plot_model(
     model: Any,
-    to_file: str | os.PathLike[str] | None = "model.png",
+    to_file: StrPath | None = "model.png",
     show_shapes: bool = False,
     *,
     show_layer_names: bool = False,

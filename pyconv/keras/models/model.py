@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable
 from typing import Any
 
 from pyconv import nn
+from pyconv._files import StrPath
 from pyconv.keras.layers.base import FAMILY, Layer, Node, shapes_of
 from pyconv.keras.models.trainer import Trainer
 from pyconv.keras.saving import formats
 from pyconv.keras.tensors import as_list
-
-Path = str | os.PathLike[str]
 
 
 class Model(Trainer):
@@ -69,14 +67,14 @@ class Model(Trainer):
             print_fn(line)
         print_fn(f"Non-trainable params: {total - trainable:,}")
 
-    def save(self, filepath: Path, overwrite: bool = True, include_optimizer: bool = True) -> None:
+    def save(self, filepath: StrPath, overwrite: bool = True, include_optimizer: bool = True) -> None:
         """Write the layers, the weights and the optimizer to a `.h5` or `.keras` file that Keras can open."""
         formats.save_model(self, filepath, overwrite, include_optimizer)
 
-    def save_weights(self, filepath: Path, overwrite: bool = True) -> None:
+    def save_weights(self, filepath: StrPath, overwrite: bool = True) -> None:
         """Write the weights to a `.weights.h5` file. This works for every model."""
         formats.save_weights(self, filepath, overwrite)
 
-    def load_weights(self, filepath: Path) -> None:
+    def load_weights(self, filepath: StrPath) -> None:
         """Take the weights of a `.weights.h5`, `.h5` or `.keras` file. On an error nothing is changed."""
         formats.load_weights(self, filepath)

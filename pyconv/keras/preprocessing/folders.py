@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from threading import Event
 from typing import Any
@@ -11,6 +10,7 @@ from typing import Any
 import numpy as np
 
 import pyconv
+from pyconv._files import StrPath
 from pyconv.keras import ranks
 from pyconv.keras.config import one_of, refuse_others
 from pyconv.keras.data import Samples, nested
@@ -23,8 +23,6 @@ from pyconv.vision.datasets.folder import images_below
 from pyconv.vision.io import load_image
 from pyconv.vision.transforms import operations
 from pyconv.vision.transforms.images import Images
-
-Folder = str | os.PathLike[str]
 
 COLOR_MODES = {"grayscale": "L", "rgb": "RGB", "rgba": "RGBA"}
 
@@ -129,7 +127,7 @@ class ImageDataset:
 
 
 def image_dataset_from_directory(
-    directory: Folder,
+    directory: StrPath,
     labels: Any = "inferred",
     label_mode: str | None = "int",
     class_names: Sequence[str] | None = None,

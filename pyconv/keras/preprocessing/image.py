@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from pyconv._files import atomic_write
+from pyconv._files import StrPath, atomic_write
 from pyconv.keras import ranks
 from pyconv.keras.config import one_of, refuse_others
 from pyconv.keras.data import Arrays, Samples
@@ -18,7 +18,6 @@ from pyconv.keras.layers.images import about_centre
 from pyconv.keras.preprocessing.folders import (
     COLOR_MODES,
     Changed,
-    Folder,
     ImageFiles,
     loader_over,
     one_hot,
@@ -36,7 +35,7 @@ __all__ = ["ImageDataGenerator", "ImageIterator", "array_to_img", "img_to_array"
 
 
 def load_img(
-    path: Folder, color_mode: str = "rgb", target_size: Sequence[int] | None = None, interpolation: str = "nearest"
+    path: StrPath, color_mode: str = "rgb", target_size: Sequence[int] | None = None, interpolation: str = "nearest"
 ) -> Image.Image:
     """A file as an upright PIL image, resized to `target_size`, which is (height, width)."""
     image = load_image(path, COLOR_MODES[one_of("load_img", "color_mode", color_mode, *COLOR_MODES)])
@@ -63,7 +62,7 @@ def array_to_img(x: Any, *, scale: bool = True) -> Image.Image:
     return Image.fromarray((pixels[..., 0] if pixels.shape[2] == 1 else pixels).clip(0, 255).astype(np.uint8))
 
 
-def save_img(path: Folder, x: Any, *, scale: bool = True) -> None:
+def save_img(path: StrPath, x: Any, *, scale: bool = True) -> None:
     """Write an array as an image, in the format that the name's ending gives."""
     ending = os.path.splitext(path)[1].lower()
     kind = Image.registered_extensions()[one_of("save_img", "the ending", ending, *Image.registered_extensions())]
@@ -172,7 +171,7 @@ class ImageDataGenerator:
 
     def flow_from_directory(
         self,
-        directory: Folder,
+        directory: StrPath,
         target_size: Sequence[int] = (256, 256),
         color_mode: str = "rgb",
         classes: Sequence[str] | None = None,

@@ -11,12 +11,10 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
-from pyconv._files import atomic_write
+from pyconv._files import StrPath, atomic_write
 from pyconv.keras.config import Config, custom_object_scope, serialize
 from pyconv.keras.layers.base import FAMILY, assign_all, weights_from_file
 from pyconv.keras.saving import hdf5
-
-File = str | os.PathLike[str]
 
 _KERAS_VERSION = "3.0.0"  # whose layout is written
 _WEIGHTS = "model.weights.h5"  # in a .keras archive
@@ -33,7 +31,7 @@ class _Contents(NamedTuple):
 
 
 @contextlib.contextmanager
-def _writing(path: File, overwrite: bool) -> Iterator[BinaryIO]:
+def _writing(path: StrPath, overwrite: bool) -> Iterator[BinaryIO]:
     if not overwrite and os.path.exists(path):
         raise FileExistsError(f"{path} exists; pass overwrite=True to replace it")
     Path(path).parent.mkdir(parents=True, exist_ok=True)
@@ -60,7 +58,7 @@ def _optimizer_state(model: Any) -> list[Any]:
     return list(model.optimizer.get_weights())
 
 
-def save_model(model: Any, filepath: File, overwrite: bool = True, include_optimizer: bool = True) -> None:
+def save_model(model: Any, filepath: StrPath, overwrite: bool = True, include_optimizer: bool = True) -> None:
     """See `Model.save`. The file is replaced only once the new one is complete."""
     name = os.fspath(filepath)
     if not name.endswith((".h5", ".hdf5", ".keras")):
@@ -107,7 +105,7 @@ def _write_archive(
                 hdf5.write_numbered(file.create_group("optimizer/vars"), state)
 
 
-def save_weights(model: Any, filepath: File, overwrite: bool) -> None:
+def save_weights(model: Any, filepath: StrPath, overwrite: bool) -> None:
     if not os.fspath(filepath).endswith(".weights.h5"):
         raise ValueError(f"the name of a file of weights must end in .weights.h5, got {filepath}")
     _require_built(model)
@@ -134,7 +132,7 @@ def _member(archive: zipfile.ZipFile, name: str, limit: int) -> bytes:
 
 
 @contextlib.contextmanager
-def _reading(path: File) -> Iterator[_Contents]:
+def _reading(path: StrPath) -> Iterator[_Contents]:
     """The content decides the format. Whatever is wrong inside the block is reported as a fault of this file."""
     h5py = hdf5.h5py()
     with open(path, "rb") as raw:
@@ -178,13 +176,13 @@ def _set_weights(model: Any, file: Any) -> None:
     assign_all(model.name, [variable for variable, _ in listing], arrays)
 
 
-def load_weights(model: Any, filepath: File) -> None:
+def load_weights(model: Any, filepath: StrPath) -> None:
     _require_built(model)
     with _reading(filepath) as contents:
         _set_weights(model, contents.weights)
 
 
-def load_model(filepath: File, custom_objects: Mapping[str, Any] | None = None, compile: bool = True) -> Any:
+def load_model(filepath: StrPath, custom_objects: Mapping[str, Any] | None = None, compile: bool = True) -> Any:
     """Read a `.h5` or `.keras` file of pyconv or Keras 3, ready to go on training unless `compile` is false.
 
     `custom_objects` gives your own classes and functions by name. Any other unknown layer is an error that names it.

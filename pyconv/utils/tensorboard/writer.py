@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from pyconv._files import StrPath
 from pyconv._optional import require
 from pyconv._tensor import Tensor
 from pyconv.nn.evaluation import evaluating
@@ -30,7 +31,7 @@ class SummaryWriter:
 
     def __init__(
         self,
-        log_dir: str | os.PathLike[str] | None = None,
+        log_dir: StrPath | None = None,
         comment: str = "",
         purge_step: int | None = None,
         max_queue: int = 10,

@@ -13,8 +13,6 @@ from pyconv.utils.data.reader import BatchReader
 from pyconv.vision.datasets.readers import ArrayReader, images_of, integer_labels
 from pyconv.vision.transforms.base import AnyTransform
 
-Folder = str | os.PathLike[str]
-
 
 class VisionDataset(Dataset[Any]):
     """Pairs of an image and a target, each with its transform. `transforms` takes and gives both."""

@@ -12,8 +12,8 @@ import numpy as np
 
 from pyconv import _unpickle
 from pyconv._download import download as download_file
-from pyconv._files import atomic_write
-from pyconv.vision.datasets.base import ArrayDataset, Folder
+from pyconv._files import StrPath, atomic_write
+from pyconv.vision.datasets.base import ArrayDataset
 from pyconv.vision.transforms.base import AnyTransform
 
 _PIXELS = 3 * 32 * 32
@@ -38,7 +38,7 @@ class CIFAR10(ArrayDataset):
 
     def __init__(
         self,
-        root: Folder,
+        root: StrPath,
         train: bool = True,
         transform: AnyTransform | None = None,
         target_transform: AnyTransform | None = None,

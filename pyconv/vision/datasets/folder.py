@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 
 import pyconv
+from pyconv._files import StrPath
 from pyconv.utils.data.reader import BatchReader
-from pyconv.vision.datasets.base import Folder, VisionDataset
+from pyconv.vision.datasets.base import VisionDataset
 from pyconv.vision.datasets.readers import DecodingReader, integer_labels
 from pyconv.vision.io import load_image
 from pyconv.vision.transforms.base import AnyTransform
@@ -28,7 +29,7 @@ def _is_visible(name: str) -> bool:
     return not name.startswith(".") and name not in ("__MACOSX", "__pycache__")
 
 
-def subfolders(folder: Folder) -> list[str]:
+def subfolders(folder: StrPath) -> list[str]:
     return sorted(entry.name for entry in os.scandir(folder) if entry.is_dir() and _is_visible(entry.name))
 
 
@@ -46,7 +47,7 @@ def files_below(folder: str) -> Iterator[str]:
     return (os.path.join(place, name) for place, names in sorted(found) for name in names)
 
 
-def images_below(folder: Folder) -> list[str]:
+def images_below(folder: StrPath) -> list[str]:
     return [path for path in files_below(os.fspath(folder)) if path.lower().endswith(IMG_EXTENSIONS)]
 
 
@@ -54,7 +55,7 @@ def _raise(error: OSError) -> None:
     raise error
 
 
-def _training_folder(folder: Folder) -> Path | None:
+def _training_folder(folder: StrPath) -> Path | None:
     """For a held-out part such as `data/val` or `seg_test`, the `data/train` or `seg_train` beside it."""
     path = Path(os.path.abspath(folder))
     name = path.name.lower()
@@ -75,7 +76,7 @@ class DatasetFolder(VisionDataset):
 
     def __init__(
         self,
-        root: Folder,
+        root: StrPath,
         loader: Callable[[str], Any],
         extensions: Sequence[str] | None = None,
         transform: AnyTransform | None = None,
@@ -103,7 +104,7 @@ class DatasetFolder(VisionDataset):
             raise FileNotFoundError(f"found no usable file{kinds} in the class folders of {self.root}")
         self.targets = [label for _, label in self.samples]
 
-    def find_classes(self, directory: Folder) -> tuple[list[str], dict[str, int]]:
+    def find_classes(self, directory: StrPath) -> tuple[list[str], dict[str, int]]:
         """The class names, and each one's number."""
         present = subfolders(directory)
         if not present:
@@ -119,7 +120,7 @@ class DatasetFolder(VisionDataset):
 
     @staticmethod
     def make_dataset(
-        directory: Folder,
+        directory: StrPath,
         class_to_idx: dict[str, int],
         extensions: Sequence[str] | None = None,
         is_valid_file: Callable[[str], bool] | None = None,
@@ -173,7 +174,7 @@ class ImageFolder(DatasetFolder):
 
     def __init__(
         self,
-        root: Folder,
+        root: StrPath,
         transform: AnyTransform | None = None,
         target_transform: AnyTransform | None = None,
         loader: Callable[[str], Any] = default_loader,

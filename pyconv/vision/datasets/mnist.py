@@ -13,8 +13,9 @@ import numpy as np
 
 import pyconv
 from pyconv._download import download as download_file
+from pyconv._files import StrPath
 from pyconv._tensor import Tensor
-from pyconv.vision.datasets.base import ArrayDataset, Folder
+from pyconv.vision.datasets.base import ArrayDataset
 from pyconv.vision.transforms.base import AnyTransform
 
 _MAX_BYTES = 1 << 33
@@ -63,7 +64,7 @@ class MNIST(ArrayDataset):
 
     def __init__(
         self,
-        root: Folder,
+        root: StrPath,
         train: bool = True,
         transform: AnyTransform | None = None,
         target_transform: AnyTransform | None = None,

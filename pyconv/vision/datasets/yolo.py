@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from pyconv._files import StrPath
 from pyconv._optional import require
 from pyconv._tensor import Tensor
-from pyconv.vision.datasets.base import Folder, VisionDataset
+from pyconv.vision.datasets.base import VisionDataset
 from pyconv.vision.datasets.folder import images_below
 from pyconv.vision.io import load_image
 from pyconv.vision.transforms.base import AnyTransform
@@ -24,7 +25,7 @@ _SLACK = 0.01  # labelling tools round, and let a box hang a little over the edg
 _NAME_FILES = ("classes.txt", "obj.names", "data.yaml", "dataset.yaml")
 
 
-def read_yolo_labels(path: Folder, num_classes: int = MAX_CLASSES) -> tuple[np.ndarray, np.ndarray]:
+def read_yolo_labels(path: StrPath, num_classes: int = MAX_CLASSES) -> tuple[np.ndarray, np.ndarray]:
     """The labels (K) and boxes (K, 4) of a file with a line `class x y width height` for each object.
 
     x and y are the box's centre, and all four are fractions of the image. An error gives the path and the line.
@@ -39,7 +40,7 @@ def read_yolo_labels(path: Folder, num_classes: int = MAX_CLASSES) -> tuple[np.n
     return table[:, 0].astype(np.int64), table[:, 1:]
 
 
-def _text(path: Folder) -> str:
+def _text(path: StrPath) -> str:
     try:
         return Path(path).read_text("utf-8-sig")
     except UnicodeDecodeError as error:
@@ -72,7 +73,7 @@ class YOLOFolder(VisionDataset):
 
     def __init__(
         self,
-        root: Folder,
+        root: StrPath,
         transform: AnyTransform | None = None,
         target_transform: AnyTransform | None = None,
         transforms: Callable[[Any, Any], tuple[Any, Any]] | None = None,

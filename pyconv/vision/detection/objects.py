@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 import pyconv
-from pyconv._plots import Path, literal, saved
+from pyconv._files import StrPath
+from pyconv._plots import literal, saved
 from pyconv._tensor import Tensor
 from pyconv.ops.host import on_host
 from pyconv.vision.inspection import image_panels
@@ -38,7 +39,7 @@ def plot_detections(
     images: Any,
     detections: Sequence[Objects],
     classes: Sequence[str] | None = None,
-    path: Path = None,
+    path: StrPath | None = None,
     columns: int = 4,
 ) -> Any:
     """Draws each image with its detections, or its targets. Returns the figure, and saves it if given a `path`."""

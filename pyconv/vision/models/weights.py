@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 import pyconv
 from pyconv import hub, nn
+from pyconv._files import StrPath
 from pyconv._optional import require
 from pyconv.vision import transforms
 
@@ -78,7 +79,7 @@ class ImageClassification(transforms.Compose):
         )
 
 
-def _read(path: str | os.PathLike[str]) -> dict[str, Any]:
+def _read(path: StrPath) -> dict[str, Any]:
     """The hub's copies of VGG name their head otherwise, and store its first two layers as convolutions."""
     state = {}
     for key, tensor in pyconv.load(path, map_location="cpu").items():
