@@ -9,7 +9,7 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 LAYERS = [
-    "devices dtypes _files _optional _download _unpickle _plots _csv",
+    "devices dtypes _arguments _csv _plots _files _optional _download _unpickle",
     "engine",
     "ops random linalg _defaults _switches",
     "autograd fusion _tensor_core _tensor _typed_tensors",

@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from pyconv._arguments import positive_integer
 from pyconv._tensor import Tensor
 from pyconv.keras.tensors import is_list
 from pyconv.utils.data import DataLoader, Dataset, IterableDataset
 from pyconv.utils.data.reader import BatchReader
-from pyconv.utils.data.sampler import positive_integer
 
 Batch = tuple[Any, Any, Any]  # inputs, targets and sample weights; the last two may be None
 

@@ -13,12 +13,13 @@ import numpy as np
 
 import pyconv
 from pyconv import nn
+from pyconv._arguments import positive_integer
 from pyconv._tensor import Tensor
 from pyconv.nn import functional as F
 from pyconv.nn.functional.losses import reduced
 from pyconv.ops.host import on_host
 from pyconv.random import Generator, numpy_generator
-from pyconv.utils.data.sampler import Sampler, positive_integer
+from pyconv.utils.data.sampler import Sampler
 
 __all__ = [
     "EmbeddingNet",

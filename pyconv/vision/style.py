@@ -7,9 +7,9 @@ from typing import Any
 
 import pyconv
 from pyconv import nn, optim
+from pyconv._arguments import positive_integer
 from pyconv._tensor import Tensor
 from pyconv.nn import functional as F
-from pyconv.utils.data.sampler import positive_integer
 from pyconv.vision import models
 from pyconv.vision.models.weights import IMAGENET_MEAN, IMAGENET_STD
 

@@ -14,12 +14,12 @@ from typing import Any
 
 import pyconv
 from pyconv import nn
+from pyconv._arguments import positive_integer
 from pyconv._tensor import Tensor
 from pyconv.keras import initializers, regularizers
 from pyconv.keras.config import Config, Configurable, Family, refuse_others, snake_case
 from pyconv.keras.tensors import as_list, as_tensor, default_device, is_list
 from pyconv.keras.variable import Variable
-from pyconv.utils.data.sampler import positive_integer
 
 Shape = tuple[Any, ...]  # None is a size that may vary
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from pyconv._arguments import positive_integer
 from pyconv._tensor import Tensor
 from pyconv.keras import initializers, regularizers
 from pyconv.keras.activations import ON_MAPS
@@ -12,7 +13,6 @@ from pyconv.keras.layers.core import Affine
 from pyconv.keras.tensors import channels_first, channels_last
 from pyconv.nn import functional as F
 from pyconv.ops.base import as_pair
-from pyconv.utils.data.sampler import positive_integer
 
 _FILTERS_FIRST = 3, 2, 0, 1
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import pyconv
 from pyconv import nn
+from pyconv._arguments import positive_integer
 from pyconv._tensor import Tensor
 from pyconv.keras import activations, initializers, regularizers
 from pyconv.keras.config import Config, Family
@@ -14,7 +15,6 @@ from pyconv.keras.layers.base import FAMILY, KerasTensor, Layer, Node
 from pyconv.keras.tensors import channels_first, channels_last, default_device, elementwise
 from pyconv.keras.variable import Variable
 from pyconv.nn import functional as F
-from pyconv.utils.data.sampler import positive_integer
 
 
 class InputLayer(Layer):

@@ -12,6 +12,7 @@ from typing import Any, Generic
 
 import pyconv
 from pyconv import random
+from pyconv._arguments import positive_integer
 from pyconv.utils.data.collate import default_collate, default_convert
 from pyconv.utils.data.dataset import IterableDataset, Sample
 from pyconv.utils.data.fetch import (
@@ -23,7 +24,7 @@ from pyconv.utils.data.fetch import (
     Task,
     indexed_fetcher,
 )
-from pyconv.utils.data.sampler import BatchSampler, RandomSampler, SequentialSampler, count_batches, positive_integer
+from pyconv.utils.data.sampler import BatchSampler, RandomSampler, SequentialSampler, count_batches
 from pyconv.utils.data.workers import Worker, WorkerInfo
 
 _MAX_THREADS = 12  # each holds a batch, and beyond this they only queue for the interpreter's lock

@@ -7,7 +7,8 @@ from collections.abc import Iterator, Sized
 
 import numpy as np
 
-from pyconv.utils.data.sampler import Sampler, count_batches, positive_integer
+from pyconv._arguments import positive_integer
+from pyconv.utils.data.sampler import Sampler, count_batches
 
 
 class DistributedSampler(Sampler[int]):

@@ -15,12 +15,12 @@ import numpy as np
 
 import pyconv
 from pyconv import nn
+from pyconv._arguments import positive_integer
 from pyconv._tensor import Tensor
 from pyconv.nn import functional as F
 from pyconv.ops.boxes import suppress
 from pyconv.ops.composite import widened
 from pyconv.ops.host import beside, on_host
-from pyconv.utils.data.sampler import positive_integer
 from pyconv.vision.detection.objects import Objects, boxes_and_labels
 from pyconv.vision.ops import box_convert, clip_boxes_to_image
 

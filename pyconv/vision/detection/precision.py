@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pyconv._arguments import positive_integer
 from pyconv._tensor import Tensor
 from pyconv.ops.host import on_host
-from pyconv.utils.data.sampler import positive_integer
 from pyconv.vision.detection.objects import Objects, boxes_and_labels
 from pyconv.vision.ops import box_iou
 
