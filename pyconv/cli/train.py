@@ -32,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    from pyconv.cli.training import train  # slow to import, and the other commands should start at once
+    from pyconv.cli.train_run import train  # slow to import, and the other commands should start at once
 
     try:
         train(args)

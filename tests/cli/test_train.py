@@ -17,7 +17,8 @@ SMALL = "--size", "8", "--batch-size", "5"
 
 
 @pytest.fixture(autouse=True)
-def in_a_folder_of_its_own(tmp_path, monkeypatch):
+def seeded_in_a_folder_of_its_own(tmp_path, monkeypatch):
+    keras.utils.set_random_seed(0)
     monkeypatch.chdir(tmp_path)
 
 
