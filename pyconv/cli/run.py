@@ -22,6 +22,9 @@ def main(args: argparse.Namespace) -> int:
         print(f"pyconv run: {f'no file {args.script[0]!r}' if args.script else 'name a script'}", file=sys.stderr)
         return 2
     script = args.script[0]
+    from pyconv.distributed import failure, launcher  # the other commands should start at once
+
+    launcher.publish_announced()
     aliases.install()
     sys.argv = args.script
     sys.path[0] = os.path.dirname(os.path.realpath(script))
@@ -34,5 +37,6 @@ def main(args: argparse.Namespace) -> int:
         traceback.print_exception(type(error), error, frames)
         if (name := aliases.missing_name(error)) is not None:
             print(f"\npyconv does not have {name}. docs/from-pytorch.md lists what it has and lacks.", file=sys.stderr)
+        failure.end_job(error)
         return 1
     return 0

@@ -1,4 +1,4 @@
-"""This process's place in an MPI job: keeping the ranks in step, and ending them all when one fails."""
+"""This process's place in an MPI job, and the meetings that keep the ranks in step."""
 
 from __future__ import annotations
 
@@ -8,24 +8,21 @@ import ctypes
 import functools
 import hashlib
 import os
-import sys
 import time
-import traceback
 from collections.abc import Iterator
-from types import TracebackType
 from typing import Any
 
 import _pyconv
 import numpy as np
 
 from pyconv._optional import require
+from pyconv.distributed import failure
 from pyconv.engine import recorder
 from pyconv.engine.value import Value
 
 DEFAULT_TIMEOUT = 1800.0  # seconds
 SPIN_SECONDS = 0.002  # a longer wait sleeps, and leaves the core to others
 LONGEST_NAP = 0.01
-LAST_WORDS_SECONDS = 0.1  # for the launcher to pass the message on, before it kills everything
 EXIT = "the end of the program"
 
 
@@ -45,7 +42,7 @@ class Job:
         self._pid = os.getpid()
         self._connect_executor()
         if self.size > 1:
-            sys.excepthook = functools.partial(self._end_on_exception, sys.excepthook)
+            failure.watch(self.mpi.COMM_WORLD)
             atexit.register(self._leave)
 
     def _connect_executor(self) -> None:
@@ -116,12 +113,6 @@ class Job:
             os.sched_yield() if waited < SPIN_SECONDS else time.sleep(min(waited / 50, LONGEST_NAP))
         return extremes[0] == -extremes[1], extremes[2] == -extremes[3]
 
-    def _end_on_exception(
-        self, report: Any, kind: type[BaseException], error: BaseException, frames: TracebackType | None
-    ) -> None:
-        report(kind, error, frames)
-        self._abort(error)
-
     def _leave(self) -> None:
         """Leaving is a collective call too, so a rank that leaves early is noticed."""
         if os.getpid() != self._pid or self.mpi.Is_finalized():
@@ -130,19 +121,7 @@ class Job:
             with self.collective(EXIT):
                 pass
         except BaseException as error:
-            self._abort(error)
-
-    def _abort(self, error: BaseException) -> None:
-        if os.getpid() != self._pid:
-            return
-        try:
-            reason = traceback.format_exception_only(error)[-1].strip()
-            print(f"pyconv: rank {self.rank} of {self.size} ends the job: {reason}", file=sys.stderr, flush=True)
-            sys.stdout.flush()
-            time.sleep(LAST_WORDS_SECONDS)
-        finally:
-            self.mpi.COMM_WORLD.Abort(1)
-            os._exit(1)  # MPICH may return from that, while the launcher gets ready to kill us
+            failure.end_job(error)
 
 
 def _digest(content: bytes) -> int:

@@ -61,9 +61,7 @@ def init_process_group(
     with job.collective("init_process_group()"):
         placement.take_cores(job)
     placement.take_gpu(job)
-    # Scripts written for torchrun read these.
-    os.environ.update(RANK=str(job.rank), WORLD_SIZE=str(job.size))
-    os.environ.update(LOCAL_RANK=str(job.machine.rank), LOCAL_WORLD_SIZE=str(job.machine.size))
+    launcher.publish(job.size, job.rank, job.machine.rank)
     group.WORLD = job
 
 
@@ -72,7 +70,8 @@ def _check_launch(job: Job, world_size: int, rank: int) -> None:
     if job.size == 1 and launcher.is_launched():
         raise RuntimeError(
             f"the launcher started {launcher.announced_size()} processes, but MPI did not connect them. Use the "
-            f"mpiexec of the MPI library that mpi4py loaded ({job.mpi.get_vendor()[0]}), or srun --mpi=pmi2"
+            f"mpiexec of the MPI library that mpi4py loaded ({job.mpi.get_vendor()[0]}), or srun --mpi=pmi2; "
+            "for processes that should each work alone, set PYCONV_DISTRIBUTED=0"
         )
     expected = world_size if world_size != -1 else int(os.environ.get("WORLD_SIZE", job.size))
     if expected != job.size:

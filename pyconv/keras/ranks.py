@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import os
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -15,7 +14,7 @@ Result = TypeVar("Result")
 
 @functools.cache
 def join() -> None:
-    if distributed.is_launched() and not distributed.is_initialized() and os.environ.get("PYCONV_DISTRIBUTED") != "0":
+    if distributed.is_launched() and not distributed.is_initialized():
         distributed.init_process_group()
 
 

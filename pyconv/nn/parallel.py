@@ -77,7 +77,7 @@ class DistributedDataParallel(Module):
         if modes.grad and self.require_backward_grad_sync:
             self._backwards_due += 1
             observers[id(self)] = self
-        return output
+        return output if self.output_device is None else _moved(output, self.output_device)
 
     @contextlib.contextmanager
     def no_sync(self) -> Iterator[None]:

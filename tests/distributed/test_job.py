@@ -22,6 +22,27 @@ if __name__ == "__main__":
         print("caught", str(error).splitlines()[0], str(error).splitlines()[-1])
 """
 
+FOR_TORCHRUN = """
+import os, time
+import torch
+
+class Squares(torch.utils.data.Dataset):
+    def __len__(self):
+        return 4
+    def __getitem__(self, index):
+        return index * index
+
+local_rank = int(os.environ["LOCAL_RANK"])
+torch.distributed.init_process_group("gloo")
+sampler = torch.utils.data.distributed.DistributedSampler(Squares(), shuffle=False)
+total = sum(torch.utils.data.DataLoader(Squares(), sampler=sampler, num_workers=1))
+torch.distributed.all_reduce(total)
+print(f"rank {local_rank} has {total.item()}", flush=True)
+torch.distributed.barrier()
+time.sleep(1000 * local_rank)
+raise KeyError("while the other rank is busy")
+"""
+
 ALONE = """
 import os, pytest, pyconv, pyconv.distributed as dist
 with pytest.raises(RuntimeError, match="mpiexec -n 4"):
@@ -47,7 +68,7 @@ def test_collectives_and_their_refusals(on_ranks):
 @pytest.mark.parametrize(
     ("kind", "message"),
     [
-        ("raise", "rank 1 of 2 ends the job: KeyError: 'no such sample'"),
+        ("raise", "rank 1 ends the job: KeyError: 'no such sample'"),
         ("kill", "signal 9"),
         ("exit", "is at the end of the program"),
         ("stall", "rank 0 waited 1 s for the other ranks at backward()"),
@@ -61,6 +82,11 @@ def test_one_rank_in_trouble_ends_the_job(on_ranks, kind, message):
     assert "rank 1 finished step 1" in output and "finished step 3" not in output
 
 
+def test_a_rank_that_raises_before_it_joins_ends_the_job(python):
+    code = "import pyconv.distributed as d; assert not d.launcher.announced_rank(), 'no data'; d.init_process_group()"
+    assert "rank 1 ends the job: AssertionError: no data" in python("-c", code, ranks=2, fails=True)
+
+
 def test_without_a_launcher_there_is_one_rank(python):
     python("-c", ALONE)
 
@@ -70,3 +96,10 @@ def test_spawn_in_an_unedited_pytorch_script(python, tmp_path):
     output = python("-m", "pyconv", "run", "script.py")
     assert "rank 0 has 3 in pyconv" in output and "rank 1 has 3 in pyconv" in output
     assert "caught rank 1 raised: KeyError: 'no such sample'" in output
+
+
+def test_an_unedited_script_for_torchrun(python, tmp_path):
+    (tmp_path / "script.py").write_text(FOR_TORCHRUN)
+    output = python("-m", "pyconv", "run", "script.py", ranks=2, fails=True)
+    assert "rank 0 has 14" in output and "rank 1 has 14" in output
+    assert "rank 0 ends the job: KeyError" in output
