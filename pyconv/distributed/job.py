@@ -82,6 +82,8 @@ class Job:
             recorder.flush(self.turn.meta.device)
             if self.turn.buffer is None:
                 self._failure = self.turn.error
+        if self.turn is not None and self.turn.meta.device.type == "cuda" and _pyconv.is_emulated():
+            _pyconv.synchronize(self.turn.meta.device.native)  # unlike a GPU, it works only while it is waited for
         self.turn = None
         if self._failure:
             raise RuntimeError(

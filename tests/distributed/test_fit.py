@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from pyconv.keras.tensors import default_device
+
 
 def assert_same_run(folder, name, ranks):
     expected, *found = (
@@ -25,7 +27,8 @@ def test_fit_survives_a_kill_and_other_ranks_and_equals_one_process(on_ranks, tm
     assert [path.name for path in tmp_path.glob("job-*.h5")] == ["job-0.weights.h5"]
 
 
-def test_fit_shares_out_any_source_of_batches(on_ranks, tmp_path):
+@pytest.mark.parametrize("device", [default_device().type])  # names the test
+def test_fit_shares_out_any_source_of_batches(on_ranks, tmp_path, device):
     on_ranks("fit_programs.other_sources", "alone", ranks=None)
     on_ranks("fit_programs.other_sources", "job", ranks=2)
     assert_same_run(tmp_path, "job", 2)
