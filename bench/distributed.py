@@ -85,7 +85,7 @@ def main() -> None:
         join_gloo(folder)
         names = "pyconv", "default", "tuned"
         steps: dict[str, Any] = {name: training_step(Mode(name, "cpu"), work, state, rows, True) for name in names}
-        gradients = {
+        gradients: dict[str, Any] = {
             name: [np.concatenate([array_of(p.grad).ravel() for p in step().parameters()])]
             for name, step in steps.items()
         }
