@@ -95,7 +95,7 @@ class UpSampling2D(Layer):
         self.interpolation = one_of(self, "interpolation", interpolation, "nearest", "bilinear")
 
     def compute_output_shape(self, input_shape: Any) -> Any:
-        """With no trial, whose tables of taps would take memory by the size that a file claims."""
+        # With no trial, whose tables of taps would take memory by the size that a file claims.
         batch, height, width, channels = input_shape
         return batch, height and height * self.size[0], width and width * self.size[1], channels
 
