@@ -2,6 +2,7 @@ import os
 
 import pytest
 
+import pyconv
 from pyconv import keras
 
 
@@ -15,5 +16,7 @@ def real():
 
 
 @pytest.fixture(autouse=True)
-def seeded():
+def seeded_and_on_the_cpu(request, monkeypatch):
+    if "cuda" not in request.node.name:
+        monkeypatch.setattr(pyconv.cuda, "is_available", lambda: False)
     keras.utils.set_random_seed(0)

@@ -301,5 +301,6 @@ def test_fit_takes_cuda_by_itself(tmp_path):
     losses = model.fit(X, Y, batch_size=12, epochs=3, verbose=0, class_weight={0: 2}).history["loss"]
     assert model.device.type == "cuda" and losses[2] < losses[0]
     model.save(tmp_path / "m.h5")
+    assert model(pyconv.tensor(X).float()).is_cuda
     on_cpu = keras.models.load_model(tmp_path / "m.h5").cpu()
     np.testing.assert_allclose(on_cpu.predict(X, verbose=0), model.predict(X, verbose=0), atol=2e-3)

@@ -57,7 +57,7 @@ def test_a_model_passes_to_the_other_library_and_trains_on(real, tmp_path, endin
     assert [layer.name for layer in loaded.layers] == [layer.name for layer in model.layers]
     np.testing.assert_allclose(flat(loaded.predict_on_batch(x)), flat(model.predict_on_batch(x)), atol=1e-5)
     if ours_writes and ending == "h5":
-        return  # Keras 3 drops the optimizer's state from any .h5 file, its own too
+        return  # Keras 3 binds the optimizer of a .h5 file to no weights, so it must compile again to train
     for each in (model, loaded):
         each.fit(x, y, batch_size=3, shuffle=False, verbose=0)
     np.testing.assert_allclose(flat(loaded.get_weights()), flat(model.get_weights()), atol=1e-5)
@@ -187,7 +187,12 @@ def test_no_memory_on_the_word_of_a_header(saved):
 
 
 def test_no_work_on_the_word_of_a_description(saved):
-    huge = [layers.Resizing(2**30, 8), layers.UpSampling2D((2**10, 1)), layers.ZeroPadding2D(9), layers.MaxPooling2D(3, 2)]
+    huge = [
+        layers.Resizing(2**30, 8),
+        layers.UpSampling2D((2**10, 1)),
+        layers.ZeroPadding2D(9),
+        layers.MaxPooling2D(3, 2),
+    ]
     keras.Sequential([keras.Input((2**30, 8, 1)), *huge]).save(saved)
     assert load_model(saved).output_shape[1] == 2**39 + 8
 
@@ -195,6 +200,7 @@ def test_no_work_on_the_word_of_a_description(saved):
         x, layer = keras.Input((1,)), layers.ReLU(name="inner")
         config = keras.Model(x, layer(layer(x))).get_config()
         config["layers"][1] |= inner
+        config["output_layers"][1] += bool(inner)  # a nested model's calls count from 1
         return {"class_name": "Functional", "config": config | {"name": "inner"}}
 
     nested = {}

@@ -16,6 +16,7 @@ import pyconv
 from pyconv import nn
 from pyconv._arguments import positive_integer
 from pyconv._tensor import Tensor
+from pyconv.devices import resolve
 from pyconv.keras import initializers, regularizers
 from pyconv.keras.config import Config, Configurable, Family, refuse_others, snake_case
 from pyconv.keras.tensors import as_list, as_tensor, default_device, is_list
@@ -126,6 +127,7 @@ class Layer(nn.Module, Configurable):
         if not isinstance(name, str) or name in ("", ".") or "/" in name:
             raise ValueError(f"a layer's name must be text without '/', got {name!r}")
         self.name = name
+        self._home = resolve(default_device())  # an input from elsewhere is moved to the weights
         self.built = self.training = False
         self._trainable = bool(trainable)
         self._declared_shape = (input_dim,) if input_dim else input_shape  # for a first layer of Sequential
@@ -142,7 +144,7 @@ class Layer(nn.Module, Configurable):
     # Calling
 
     def forward(self, inputs: Any, *args: Any, training: bool | None = None, **options: Any) -> Any:
-        if type(inputs) is not Tensor or inputs.dtype is not pyconv.float32:
+        if type(inputs) is not Tensor or inputs.dtype is not pyconv.float32 or inputs.device is not self._home:
             if any(isinstance(x, KerasTensor) for x in as_list(inputs)):
                 return self._connect(inputs, args, options | ({} if training is None else {"training": training}))
             inputs = self._converted(inputs)
@@ -164,7 +166,8 @@ class Layer(nn.Module, Configurable):
     def _converted(self, inputs: Any) -> Any:
         if is_list(inputs):
             return [self._converted(x) for x in inputs]
-        x = inputs if isinstance(inputs, Tensor) else as_tensor(inputs, self.device)
+        stays = isinstance(inputs, Tensor) and (inputs.device is self._home or (self.built and not self.weights))
+        x = inputs if stays else as_tensor(inputs, self.device)
         return x if self._takes_integers or x.is_floating_point() else x.float()
 
     def _build_for(self, input_shape: Any) -> None:

@@ -11,11 +11,12 @@ import numpy as np
 
 import pyconv
 from pyconv._files import StrPath
+from pyconv.devices import CPU
 from pyconv.keras import ranks
 from pyconv.keras.config import one_of, refuse_others
 from pyconv.keras.data import Samples, nested
 from pyconv.keras.layers.images import RESIZE_METHODS, centre_box
-from pyconv.keras.tensors import as_tensor, default_device
+from pyconv.keras.tensors import as_tensor
 from pyconv.utils.data import DataLoader
 from pyconv.utils.data.reader import BatchReader
 from pyconv.vision.datasets import ImageFolder
@@ -195,5 +196,5 @@ def image_dataset_from_directory(
 
 
 def _tensors(batch: tuple[np.ndarray, ...]) -> Any:
-    tensors = nested(lambda array: as_tensor(array, default_device()), batch)
+    tensors = nested(lambda array: as_tensor(array, CPU), batch)
     return tensors if len(tensors) > 1 else tensors[0]
