@@ -6,12 +6,12 @@ from matplotlib.figure import Figure
 
 from bench.networks import REFERENCE
 from bench.results import PEERS, Results
-from bench.tables import number
+from bench.tables import number, ratio
 from bench.timing import Figures
 
 BARS = {
     "pyconv, the plain loop": "#1769aa",
-    "PyTorch at its best (channels-last, fused optimizer, torch.compile)": "#f0a03c",
+    "PyTorch's fastest mode (of plain, channels-last and torch.compile)": "#f0a03c",
     "PyTorch, the plain loop": "#b9bec4",
 }
 
@@ -30,13 +30,14 @@ def draw(results: Results, path: Path) -> None:
         pairs = [(times(row)[2] / times(row)[index], times(row)[index]) for row in rows.values()]
         places = [line + (index - 1) * 0.27 for line in range(len(rows))]
         bars = axes.barh(places, [speed for speed, _ in pairs], 0.25, color=color, label=label)
-        texts = [f"{speed:.1f}×   " * (index < 2) + f"{number(time * 1e3)} ms" for speed, time in pairs]
+        texts = [f"{ratio(speed).strip('*')}×   " * (index < 2) + f"{number(time * 1e3)} ms" for speed, time in pairs]
         axes.bar_label(bars, texts, padding=4, fontsize=8, fontweight="normal" if index else "bold")
     axes.set_yticks(range(len(rows)), [name.replace(", ", "\n") for name in rows], fontsize=9)
     axes.set(ylim=(len(rows) - 0.5, -0.5), xticks=[], xmargin=0.18)
     axes.tick_params(length=0)
     axes.spines[["top", "right", "bottom"]].set_visible(False)
-    figure.suptitle("Training speed in float32 (longer is faster)", fontweight="bold")
-    axes.set_title(results.machine["hardware"], fontsize=9, color="#555555")
+    axes.set_title("Training speed: longer is faster", loc="left", fontweight="bold", pad=20)
+    detail = f"Time for a step in float32; {results.machine['hardware']}"
+    axes.annotate(detail, (0, 1), (0, 5), "axes fraction", "offset points", fontsize=9, color="#555555")
     figure.legend(loc="outside lower center", ncols=3, frameon=False, fontsize=8, columnspacing=1.2, handlelength=1)
     figure.savefig(path, dpi=130)

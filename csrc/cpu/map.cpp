@@ -15,6 +15,7 @@ namespace {
 using elementwise::Op;
 
 constexpr int64_t kLongestPattern = 4096;  // elements
+constexpr int64_t kStreamed = 1 << 21;     // elements that overflow the caches
 constexpr int64_t kGrain = 32768;          // elements times instructions
 
 template <class T>
@@ -115,6 +116,7 @@ class Interpreter {
         cost_ += tensor(a).plain() ? 1 : 2;
       }
       if (result.deferred) continue;
+      passes_ += result.loop != nullptr;
       for (int done = 0; done < r; ++done) {
         const Register& old = registers_[done];
         if (last_use[done] == r && !old.pattern.period && !old.deferred) unused.push_back(old.buffer);
@@ -161,6 +163,17 @@ class Interpreter {
     registers_[r].loop(values[a], values[b], values[c], result, count);
   }
 
+  // Only the first and the last pass touch memory, so each fetches a share of the next block.
+  void prefetch_share(const Frame& frame, int64_t next, int64_t end, int pass) const {
+    constexpr int kLine = 64 / sizeof(T);
+    const Range lines = share(std::min(block_, end - next) / kLine, pass, passes_);
+    for (const Sequence& each : tensors_) {
+      if (!each.plain()) continue;
+      const T* start = static_cast<const T*>(each.find(frame, next, 0));
+      for (int64_t line = lines.begin; line < lines.end; ++line) __builtin_prefetch(start + line * kLine, 0, 2);
+    }
+  }
+
   void run(const Frame& frame, T* workspace, int64_t begin, int64_t end) const {
     for (const int64_t first = begin; begin < end;) {
       int64_t stop = end;  // where the next pattern changes
@@ -185,6 +198,7 @@ class Interpreter {
           count = int(tensor(program_.code[r].a).trimmed(begin, count));
       }
       bool written[MapProgram::kMaxOutputs] = {};
+      int pass = 0;
       for (int r = 0; r < program_.length; ++r) {
         const auto [op, a, b, c] = program_.code[r];
         const Register& result = registers_[r];
@@ -198,6 +212,7 @@ class Interpreter {
           if (std::is_integral_v<T> && divides(op) && std::count(values[b], values[b] + count, 0)) {
             raise_fault(frame, 0, kDivisionByZero);
           }
+          if (passes_ > 1 && size_ >= kStreamed) prefetch_share(frame, begin + count, end, pass++);
           compute(r, values, buffer, count);
           values[r] = buffer;
         } else if (const int64_t period = result.pattern.period) {
@@ -222,6 +237,7 @@ class Interpreter {
   int64_t size_, block_;
   int64_t workspace_ = 0;  // elements for each thread
   int64_t cost_ = 1;
+  int passes_ = 0;  // over each block
   int threads_;
 };
 
