@@ -6,7 +6,7 @@ namespace pyconv::PYCONV_TARGET {
 namespace {
 
 constexpr int kTall = 4, kThin = kRegisters == 32 ? 5 : 2;
-constexpr int64_t kDepthBlock = 8192;  // keeps `thin` in the L2 cache, and the sums short
+constexpr int64_t kDepthBlock = 512 * kLanes;  // keeps `thin` in the L2 cache, and the sums short
 
 // `tall` and `thin` hold one tile's rows. Missing rows of `tall` repeat its last.
 template <int Thin>
