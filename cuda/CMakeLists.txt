@@ -51,7 +51,7 @@ if(PYCONV_CUDA)
       endif()
     endforeach()
     get_filename_component(name ${file} NAME_WE)
-    target_compile_options(${name} PRIVATE --extended-lambda --expt-relaxed-constexpr
+    target_compile_options(${name} PRIVATE --extended-lambda --expt-relaxed-constexpr -Xfatbin=-compress-all
                                            "--generate-code=arch=compute_${oldest},code=[${code}]")
   endfunction()
 
