@@ -39,7 +39,9 @@ class Entry:
         return entries[::-1]
 
     def __str__(self) -> str:
-        return f"{self.op or 'the input'} giving {', '.join(map(str, self.metas))}"
+        if self.op is None:
+            return f"an input {self.metas[0]} with strides {self.strides}"
+        return f"{self.op} of slots {list(self.args)} giving {', '.join(map(str, self.metas))}"
 
 
 def build_graph(path: Sequence[Entry], held: Collection[int]) -> tuple[Graph, list[Var]]:
