@@ -12,7 +12,7 @@ void update_run(const UpdateRule rule, const UpdateRates<float> rates, const Upd
                 int64_t end) {
   for_vectors(begin, end, [&](int64_t i, int lanes) PYCONV_LOOP_BODY {
     prefetch(data.grad, i + kAhead);
-    prefetch(data.param, i + kAhead);
+    prefetch_to_write(data.new_param, i + kAhead);  // other cores have read the weight, and must give it up
     Vec state[kMaxStates] = {};
     for (int s = 0; s < kMaxStates; ++s)
       if (rule.has_state[s]) prefetch(data.state[s], i + kAhead), state[s] = load(data.state[s] + i, lanes);
