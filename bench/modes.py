@@ -83,8 +83,15 @@ def modes(options: Options, compiled: bool = True) -> list[Mode]:
 
 
 def starting_state(work: Workload) -> dict[str, np.ndarray]:
+    """Batch norm gets real statistics. Without them a deep network's signal dies out, and no check could fail."""
     torch.manual_seed(0)
-    return {key: tensor.numpy() for key, tensor in work.build(torch.nn).state_dict().items()}
+    model = work.build(torch.nn)
+    for layer in model.modules():
+        if isinstance(layer, torch.nn.BatchNorm2d):
+            layer.momentum = 1.0
+    with torch.no_grad():
+        model(torch.rand(4, *work.image))
+    return {key: tensor.numpy() for key, tensor in model.state_dict().items()}
 
 
 def array_of(tensor: Any) -> np.ndarray:

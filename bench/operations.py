@@ -114,6 +114,7 @@ torch.randn_like(x)
 torch.randint_like(bins, 10)
 torch.randperm(bins.numel(), device=bins.device)""".splitlines()
 RANDOM = ("dropout", "rand")  # of these, only the mean size of the values can be compared
+LONG_SUMS = ("x.norm()",)  # PyTorch's float32 result drifts with the length, so its float64 one is the reference
 TINY = """\
 small.sum().item()
 small[1, 2].item()
@@ -180,6 +181,9 @@ def measure(call: str, batch: int, backward: bool, options: Options) -> Figures:
     arrays = operands(call, batch)
     names = ["pyconv", "default"] + ["tuned"] * any(array.ndim == 4 for array in arrays.values())
     entries = {name: entry(Mode(name, options.device), call, arrays, backward) for name in names}
+    if call in LONG_SUMS:
+        wide = {name: array.astype(np.float64) for name, array in arrays.items()}
+        entries["default"].results = entry(Mode("default", options.device), call, wide, backward).results
     tolerance = 0.1 if any(word in call for word in RANDOM) else TOLERANCES[options.device]
     return race(entries, tolerance, 0.015 * options.effort)
 
