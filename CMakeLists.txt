@@ -32,8 +32,10 @@ find_package(Threads REQUIRED)
 
 include_directories(csrc .)
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wno-psabi;-fno-math-errno;-fno-trapping-math>")
+set(untuned_level -O2)
 if(PYCONV_SANITIZE)
-  add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-fsanitize=${PYCONV_SANITIZE};-fno-sanitize-recover=all;-g1>")
+  set(untuned_level -O1) # for the tuned kernels too: instrumented code is slow to optimise
+  add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-fsanitize=${PYCONV_SANITIZE};-fno-sanitize-recover=all;-g1;-O1>")
   add_link_options(-fsanitize=${PYCONV_SANITIZE})
 endif()
 
@@ -42,7 +44,7 @@ file(GLOB_RECURSE PYCONV_PORTABLE_SOURCES CONFIGURE_DEPENDS csrc/portable/*.cpp)
 file(GLOB_RECURSE tuned_sources CONFIGURE_DEPENDS csrc/cpu/*.cpp)
 
 pybind11_add_module(_pyconv NO_EXTRAS ${runtime_sources})
-target_compile_options(_pyconv PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-O2>)
+target_compile_options(_pyconv PRIVATE $<$<COMPILE_LANGUAGE:CXX>:${untuned_level}>)
 target_link_libraries(_pyconv PRIVATE Threads::Threads)
 
 # Compiles kernels into the namespace pyconv::<name>.
@@ -53,7 +55,7 @@ function(pyconv_add_kernels name)
 endfunction()
 
 pyconv_add_kernels(portable ${PYCONV_PORTABLE_SOURCES})
-target_compile_options(portable_kernels PRIVATE -O2)
+target_compile_options(portable_kernels PRIVATE ${untuned_level})
 
 if(PYCONV_CUDA OR PYCONV_EMULATION)
   include(cuda/CMakeLists.txt)

@@ -154,7 +154,7 @@ def isfinite(input: Tensor) -> Tensor:
 
 def logit(input: Tensor, eps: float | None = None) -> Tensor:
     """The inverse of `sigmoid`, of `input` brought into [eps, 1 - eps]."""
-    p = input if eps is None else input.clamp(eps, 1 - eps)
+    p = floating(input) if eps is None else input.clamp(eps, 1 - eps)
     return (p / (1 - p)).log()
 
 

@@ -33,3 +33,5 @@ case(
     x=X,
     tags=OWN,
 )
+case("x.logit()", x=BYTES)
+case("F.local_response_norm(x, 9, 0.5)", "F.local_response_norm(x, 8, 0.5)", x=normal(2, 3, 4))

@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import pytest
 import torch
 
@@ -59,3 +60,12 @@ def test_printing(values, options):
             lib.set_printoptions(profile="default")
 
     assert text(pyconv) == text(torch)
+
+
+def test_images_take_the_default_type():
+    pyconv.set_default_dtype(pyconv.float64)
+    try:
+        image = pyconv.vision.transforms.ToTensor()(np.uint8([[51, 255]]))
+    finally:
+        pyconv.set_default_dtype(pyconv.float32)
+    assert (image.dtype, image.flatten().tolist()) == (pyconv.float64, pytest.approx([0.2, 1], rel=1e-15))

@@ -132,9 +132,10 @@ def local_response_norm(input: Tensor, size: int, alpha: float = 1e-4, beta: flo
         raise ValueError(f"local_response_norm: expected 3 or more dimensions and a positive size, got shape "
                          f"{tuple(input.shape)} and size {size}")  # fmt: skip
     wide = widened(input)
-    squares = pad(wide * wide, (0, 0) * (input.ndim - 2) + (size // 2, (size - 1) // 2))
+    before, after = (min(reach, input.shape[1]) for reach in (size // 2, (size - 1) // 2))
+    squares = pad(wide * wide, (0, 0) * (input.ndim - 2) + (before, after))
     energy = squares.narrow(1, 0, input.shape[1])
-    for shift in range(1, size):
+    for shift in range(1, before + after + 1):
         energy = energy + squares.narrow(1, shift, input.shape[1])
     return narrowed(wide * (energy * (alpha / size) + k) ** -beta, input)
 

@@ -260,7 +260,8 @@ def to_tensor(images: Images, scaled: bool) -> Images:
     pixels: Any = images.pixels
     if scaled and images.mode == "1":
         pixels = pixels * np.uint8(255)
-    return images.replaced(pixels, kind="tensor", mode="", divisor=255 if scaled and pixels.dtype == np.uint8 else 1)
+    result = images.replaced(pixels, kind="tensor", mode="")
+    return to_dtype(result, dtypes.default(), scale=True) if scaled and pixels.dtype == np.uint8 else result
 
 
 def to_dtype(images: Images, target: dtypes.dtype, scale: bool) -> Images:
