@@ -7,7 +7,7 @@
 #include "backend.h"
 #include "machine.h"
 #include "mpi_sums.h"
-#include "pool.h"
+#include "thread_pool.h"
 
 namespace pyconv {
 namespace {

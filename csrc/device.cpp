@@ -4,7 +4,7 @@
 
 #include <stdexcept>
 
-#include "pool.h"
+#include "thread_pool.h"
 
 namespace pyconv {
 namespace {

@@ -6,8 +6,8 @@
 #include <memory>
 #include <random>
 
-#include "pool.h"
 #include "registry.h"
+#include "thread_pool.h"
 
 using namespace pyconv;
 

@@ -1,6 +1,6 @@
 // Works the thread pool hard, for the thread sanitizer: regions of every size, barriers, sleeping workers, and teams
 // that pass from one caller to another. All shared data is plain, so only the pool's own ordering protects it.
-#include "pool.h"
+#include "thread_pool.h"
 
 #include <chrono>
 #include <cstdio>

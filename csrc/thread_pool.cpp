@@ -1,6 +1,6 @@
 // Each worker watches a cache line of its own. It stays awake for a millisecond after its last share, so a plan pays
 // for one wake-up at most, and a training loop for none.
-#include "pool.h"
+#include "thread_pool.h"
 
 #include <sched.h>
 
