@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 import importlib
 import inspect
+import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -180,6 +181,7 @@ class Reference:
 
 
 if __name__ == "__main__":
+    sys.path.insert(0, str(FOLDER.parents[1]))  # the checkout, and not an installed copy
     FOLDER.mkdir(exist_ok=True)
     for page, text in Reference().pages.items():
         (FOLDER / page).write_text(text, encoding="utf-8")
