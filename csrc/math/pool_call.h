@@ -46,8 +46,9 @@ struct PoolCall {
       call.require(pair.size() == 2 && pair[dim] >= least && pair[dim] <= INT32_MAX, "the window is out of range");
       return pair[dim];
     };
-    const WindowAxis axis{map.shape[dim + 1], pooled.shape[dim + 1], read("kernel", 1),           read("stride", 1),
-                          read("padding", 0), read("dilation", 1),   call.integer("adaptive") != 0};
+    const WindowAxis axis{
+        map.shape[dim + 1],  pooled.shape[dim + 1],        read("kernel", 1), read("stride", 1), read("padding", 0),
+        read("dilation", 1), call.integer("adaptive") != 0};
     for (int64_t i = 0; axis.adaptive && i < axis.output; ++i)
       call.require(axis.dilation == 1 && axis.taps(i).end <= axis.kernel, "kernel must hold every adaptive window");
     return axis;

@@ -73,8 +73,8 @@ void convolve_and_pool(const Thin& thin, const Windows windows, const float* fil
     do {
       PYCONV_EACH(i, kWindows)
       PYCONV_EACH(corner, 4)
-      PYCONV_EACH(j, Vectors) sums[i][j][corner] +=
-          pixels[i][corner][taps[tap]] * load(filter + tap * kPair + j * kLanes);
+      PYCONV_EACH(j, Vectors)
+      sums[i][j][corner] += pixels[i][corner][taps[tap]] * load(filter + tap * kPair + j * kLanes);
     } while (++tap < tap_count);
     PYCONV_EACH(i, kWindows) PYCONV_EACH(j, Vectors) {
       const int lanes = j + 1 < Vectors ? kLanes : channels - j * kLanes;
