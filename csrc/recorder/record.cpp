@@ -6,7 +6,7 @@ namespace pyconv::recorder {
 namespace {
 
 struct {
-  py::handle trace_of, relieve, admit, grow_input, grow, settings, eager;
+  py::handle trace_of, change_thread, relieve, admit, grow_input, grow, settings, eager;
   Py_ssize_t max_calls, max_training_calls, max_input_bytes;
 } python;
 
@@ -83,10 +83,11 @@ void connect(const py::dict& names) {
   value = {v, {v, "meta"}, {v, "buffer"}, {v, "strides"}, {v, "trace"}, {v, "slot"}};
   trace = {{t, "entry"},     {t, "values"},   {t, "inputs"},  {t, "input_slots"}, {t, "input_bytes"},
            {t, "scalars"},   {t, "replaced"}, {t, "weights"}, {t, "training"},    {t, "step_ended"},
-           {t, "capturing"}, {t, "novelty"},  {t, "on_cpu"}};
+           {t, "capturing"}, {t, "novelty"},  {t, "on_cpu"},  {t, "thread"}};
   entry = {{e, "children"}, {e, "metas"}, {e, "calls"}, {e, "programs"}};
   traces = global(names, "traces");
   python.trace_of = global(names, "trace_of");
+  python.change_thread = global(names, "_change_thread");
   python.relieve = global(names, "_relieve");
   python.admit = global(names, "_admit");
   python.grow_input = global(names, "_grow_input");
@@ -108,6 +109,7 @@ py::tuple record(py::handle op, const Items& inputs, py::handle scalars, py::han
   const Items numbers(scalars);
   auto current = py::reinterpret_borrow<py::object>(lookup(traces, place));
   if (!current) current = call(python.trace_of, place);
+  claim(current);
   // Before the call rather than after it: by now the values that the last call superseded are gone.
   if (is_full(current)) call(python.relieve, current);
 
@@ -143,6 +145,14 @@ py::tuple record(py::handle op, const Items& inputs, py::handle scalars, py::han
   if (training) trace.training.set(current, Py_True);
   if (py::getattr(python.settings, python.eager).ptr() == Py_True) call(python.relieve, current);
   return results;
+}
+
+// A trace holds the calls of one thread, so that one thread's error never takes back another's work.
+void claim(py::handle current) {
+  const Py_ssize_t thread = PyThreadState_GetID(PyThreadState_Get());
+  if (trace.thread.integer(current) == thread) return;
+  trace.thread.set(current, py::int_(thread));
+  call(python.change_thread, current);
 }
 
 // So that a failed run can take the write back.

@@ -12,7 +12,7 @@ inline struct ValueClass {
 
 inline struct TraceClass {
   Slot entry, values, inputs, input_slots, input_bytes, scalars, replaced, weights;
-  Slot training, step_ended, capturing, novelty, on_cpu;
+  Slot training, step_ended, capturing, novelty, on_cpu, thread;
 } trace;
 
 inline struct EntryClass {
@@ -55,6 +55,7 @@ inline py::handle dtype_of(py::handle meta) { return Items(meta)[1]; }
 inline py::handle device_of(py::handle meta) { return Items(meta)[2]; }
 
 py::tuple record(py::handle op, const Items& inputs, py::handle scalars, py::handle place, bool training);
+void claim(py::handle current);
 void note_write(py::handle old_value, py::handle new_value);
 
 void connect_replay(const py::dict& names);

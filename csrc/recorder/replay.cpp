@@ -72,6 +72,7 @@ void empty(py::handle current, const py::tuple& values) {
 }
 
 void run(py::handle current) {
+  claim(current);
   if (trace.capturing.is_true(current)) call(python.refuse_read);
   const Items references(trace.values(current));
   const py::tuple values(references.size());

@@ -53,8 +53,8 @@ class Trace:
     """The pending work of one device."""
 
     __slots__ = (
-        *("capturing", "device", "entry", "input_bytes", "input_slots", "inputs", "novelty", "on_cpu"),
-        *("replaced", "scalars", "step_ended", "training", "values", "weights"),
+        *("capturing", "device", "entry", "errors", "input_bytes", "input_slots", "inputs", "novelty", "on_cpu"),
+        *("replaced", "scalars", "step_ended", "thread", "training", "values", "weights"),
     )
 
     def __init__(self, place: device) -> None:
@@ -72,16 +72,35 @@ class Trace:
         self.step_ended = False
         self.capturing = False
         self.novelty: str | None = None  # where it first left the known paths
+        self.thread = -1  # whose calls these are
+        self.errors: list[Exception] = []  # that thread's, which it has not seen yet
+
+
+class _PerThread(threading.local):
+    def __init__(self) -> None:
+        self.errors: list[Exception] = []
 
 
 cache = Cache()
 traces: dict[device, Trace] = {}
+_this_thread = _PerThread()
 lock = threading.RLock()
 os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
 
 
 def trace_of(place: device) -> Trace:
     return traces.get(place) or traces.setdefault(place, Trace(place))
+
+
+def _change_thread(trace: Trace) -> None:
+    """Run another thread's pending work. If it fails, that thread gets the error at its next call."""
+    theirs, trace.errors = trace.errors, _this_thread.errors
+    try:
+        flush(trace.device)
+    except Exception as error:
+        theirs.append(error)
+    if trace.errors:
+        raise trace.errors.pop()
 
 
 def _admit(trace: Trace, value: Value) -> None:

@@ -260,6 +260,19 @@ def test_threads_record_at_the_same_time():
     assert results == {0: 0, 1: None, 2: 200, 3: None}
 
 
+def test_a_bad_label_stays_with_its_own_thread():
+    counter, seen = pyconv.zeros(1), []
+    loss = F.cross_entropy(pyconv.zeros(1, 3), pyconv.tensor([1]) + 4)
+    thread = threading.Thread(target=lambda: seen.append(counter.add_(1).item()))
+    thread.start()
+    thread.join()
+    assert seen == [1]
+    with pytest.raises(IndexError, match="5"):
+        pyconv.engine.flush()
+    assert counter.item() == 1
+    del loss
+
+
 @pytest.mark.parametrize("label", [3, -1])
 def test_a_bad_label_leaves_the_weights_alone(device, label):
     model = small_net(device)
