@@ -1,8 +1,13 @@
+import signal
+
 import numpy as np
 import pytest
 from PIL import Image
 
 import pyconv
+
+# A shell starts background jobs with SIGINT ignored, and the tests of Ctrl-C need it to arrive.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(params=["cpu", "cuda"] if pyconv.cuda.is_available() else ["cpu"])
