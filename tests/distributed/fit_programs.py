@@ -46,6 +46,7 @@ def resumable(name, killed_in=None):
 
 def other_sources(name):
     """A model that builds itself in the first step, a loss that sums, a generator, single batches and a loader."""
+    pyconv.backends.cudnn.allow_tf32 = False  # runs are compared to 1e-5, which only true float32 promises
     model = build(loss=keras.losses.SparseCategoricalCrossentropy(reduction="sum"))
     size = job.size if (job := keras.ranks.job()) else 1
     batches = ((X[start : start + 7], Y[start : start + 7]) for start in range(0, 31, 7))
