@@ -70,6 +70,15 @@ def _seconds_each(entry: Entry, calls: int) -> float:
     return (time.perf_counter() - start) / calls
 
 
+def _wait_for_idle_threads() -> None:
+    """A library's threads spin for a while after its turn, and would take a core from the next contender."""
+    for _ in range(100):
+        before = time.process_time()
+        time.sleep(0.005)  # longer than a scheduler tick, at which other threads' time is counted
+        if time.process_time() - before < 0.001:
+            return
+
+
 def race(entries: dict[str, Entry], tolerance: float, seconds: float) -> Figures:
     """Check the results, then give each entry about `seconds`, in rounds that take turns. The median round counts."""
     error = check({name: entry.results for name, entry in entries.items()}, tolerance)
@@ -78,12 +87,12 @@ def race(entries: dict[str, Entry], tolerance: float, seconds: float) -> Figures
     for turn in range(ROUNDS):
         for name, entry in entries.items():
             times = rounds[name]
+            _wait_for_idle_threads()
             if times and times[-1] > 2 * share:  # a call this long is a round of its own, and needs no run-up
                 if turn < MIN_ROUNDS:
                     times.append(_seconds_each(entry, 1))
                 continue
-            # The run-up fills the caches, and outlasts the spinning of the last library's threads.
-            deadline = time.perf_counter() + max(share / 4, 0.005)
+            deadline = time.perf_counter() + max(share / 4, 0.003)  # a run-up fills the caches
             estimate = _seconds_each(entry, 1)
             while time.perf_counter() < deadline:
                 estimate = _seconds_each(entry, 1)
