@@ -148,12 +148,13 @@ def test_a_signal_handler_may_read_the_model_at_any_moment(alarm):
 
     def look():
         reads.append([(each.detach() + 0).sum().item() for each in run.model.parameters()])
-        alarm(look, 1e-4 * (1 + len(reads) % 20))
+        if disturbed is None:
+            alarm(look, 1e-4 * (1 + len(reads) % 20))
 
-    run, reads = Run(), []
+    run, reads, disturbed = Run(), [], None
     look()
     disturbed = train(run)
-    alarm(None, 0)
+    signal.setitimer(signal.ITIMER_REAL, 0)
     assert len(reads) > 3
     np.testing.assert_allclose(disturbed, train(Run()), rtol=1e-4, atol=1e-5)
 
