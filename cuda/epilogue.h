@@ -15,10 +15,19 @@ inline Operand parse_gate(const Call& call, const Operand& result) {
   return gate;
 }
 
+// The threads that finish a tile together: a block, or whole warps of one.
+struct Team {
+  int thread, size, barrier;
+
+  PYCONV_DEVICE static Team whole_block() { return {int(threadIdx.x), int(blockDim.x), 0}; }
+  PYCONV_DEVICE void sync() const { barrier ? sync_threads(barrier, size) : __syncthreads(); }
+};
+
 struct SharedTile {
   const float* values;
   int pitch, rows, columns;
   int first_row, first_column;
+  Team team = Team::whole_block();
 };
 
 struct Epilogue {
@@ -36,7 +45,7 @@ struct Epilogue {
 
   PYCONV_DEVICE uint32_t origin(int batch, int split) const { return batch * batch_stride + split * split_stride; }
 
-  // All the block's threads call this.
+  // All the tile's team calls this.
   PYCONV_DEVICE void finish(const SharedTile& tile, int batch, uint32_t origin) const {
     packed ? write<4>(tile, batch * batch_channels, origin) : write<1>(tile, batch * batch_channels, origin);
     if (moments) measure(tile, batch * batch_channels);
@@ -71,10 +80,10 @@ struct Epilogue {
  private:
   template <int V>
   PYCONV_DEVICE void write(const SharedTile& tile, int first_channel, uint32_t origin) const {
-    const int across = tile.columns / V, x = threadIdx.x % across * V, column = tile.first_column + x;
+    const int across = tile.columns / V, x = tile.team.thread % across * V, column = tile.first_column + x;
     const int end = column < columns ? least(tile.rows, rows.size - tile.first_row) : 0;
     PYCONV_NO_UNROLL
-    for (int y = threadIdx.x / across * 4; y < end; y += blockDim.x / across * 4) {
+    for (int y = tile.team.thread / across * 4; y < end; y += tile.team.size / across * 4) {
       Floats<V> sums[4];
       PYCONV_UNROLL
       for (int j = 0; j < 4; ++j) sums[j] = load<V>(tile.values + (y + j) * tile.pitch + x);
@@ -83,7 +92,7 @@ struct Epilogue {
   }
 
   PYCONV_DEVICE void measure(const SharedTile& tile, int first_channel) const {
-    const int x = threadIdx.x, channel = first_channel + tile.first_column + x;
+    const int x = tile.team.thread, channel = first_channel + tile.first_column + x;
     if (x >= least(tile.columns, columns - tile.first_column)) return;
     const int count = least(tile.rows, rows.size - tile.first_row);
     const float shift = bias ? bias.get(channel) : 0;

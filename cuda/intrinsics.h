@@ -48,6 +48,11 @@ PYCONV_DEVICE T shuffle_xor(T value, int mask) {
   return __shfl_xor_sync(0xffffffffu, value, mask);
 }
 
+// Waits until `threads` threads, in whole warps, have reached this barrier. Barrier 0 is that of __syncthreads.
+PYCONV_DEVICE void sync_threads(int barrier, int threads) {
+  asm volatile("bar.sync %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
+}
+
 // Makes this thread's earlier writes visible to the host before its later ones.
 PYCONV_DEVICE void fence_for_host() { __threadfence_system(); }
 

@@ -19,7 +19,7 @@ constexpr int kLanes = 32;
 constexpr size_t kStackBytes = 64 * 1024;
 constexpr size_t kSharedFenceBytes = 1024;
 
-enum class State { Ready, AtWarp, AtBarrier, Done };
+enum class State { Ready, AtWarp, AtBarrier, Waiting, Done };
 
 struct Copy {
   void* to;
@@ -39,11 +39,19 @@ struct Fiber {
   State state = State::Done;
   WarpOperation operation = nullptr;
   void* operands = nullptr;
+  const unsigned* counter = nullptr;
+  unsigned seen = 0;
   std::vector<Copy> copies;
   int groups = 0;
 };
 
+struct NamedBarrier {
+  int arrived;
+  unsigned rounds;
+};
+
 Fiber fibers[kMaxThreads];
+NamedBarrier named_barriers[16];
 Fiber* running;
 Context scheduler;
 alignas(128) unsigned char shared[kMaxSharedBytes + kSharedFenceBytes];
@@ -91,17 +99,17 @@ void resume(int thread) {
   running->stack ? switch_context(scheduler, running->context) : start(*running);
 }
 
-// Runs until every lane is done or at the block's barrier.
+// Runs until every lane is done or waits for another warp.
 void run_warp(int first, bool reverse) {
   Fiber* lanes = fibers + first;
   for (;;) {
-    int waiting = 0;
+    int at_warp = 0, waiting = 0;
     for (int i = 0; i < kLanes && !job.broken_rule; ++i) {
       const int lane = reverse ? kLanes - 1 - i : i;
       if (lanes[lane].state == State::Ready) resume(first + lane);
-      waiting += lanes[lane].state == State::AtWarp;
+      at_warp += lanes[lane].state == State::AtWarp, waiting += lanes[lane].state == State::Waiting;
     }
-    if (waiting == 0 || job.broken_rule) return;
+    if (at_warp == 0 || waiting > 0 || job.broken_rule) return;
     void* operands[kLanes];
     for (int lane = 0; lane < kLanes; ++lane) {
       if (lanes[lane].state != State::AtWarp || lanes[lane].operation != lanes[0].operation) {
@@ -115,20 +123,42 @@ void run_warp(int first, bool reverse) {
   }
 }
 
+bool may_wake(const Fiber& fiber) {
+  return fiber.state == State::Waiting && (!fiber.counter || *fiber.counter != fiber.seen);
+}
+
+void wake(Fiber& fiber) {
+  if (may_wake(fiber)) fiber.state = State::Ready;
+}
+
+// Whether any thread can go on.
+bool start_round(int threads) {
+  const auto all_are = [&](State state) {
+    return std::all_of(fibers, fibers + threads, [=](const Fiber& fiber) { return fiber.state == state; });
+  };
+  if (all_are(State::Done)) return false;
+  if (all_are(State::AtBarrier)) {
+    for (int i = 0; i < threads; ++i) fibers[i].state = State::Ready;
+  } else if (std::none_of(fibers, fibers + threads, may_wake)) {
+    job.broken_rule = "some threads did not reach a barrier";
+  }
+  return !job.broken_rule;
+}
+
 void run_block(int threads, bool reverse) {
   std::memset(shared, kPoison, job.shared_bytes + kSharedFenceBytes);
   for (int i = 0; i < threads; ++i) {
     fibers[i].state = State::Ready;
     fibers[i].copies.clear();
   }
-  for (int waiting = threads; waiting > 0 && !job.broken_rule;) {
-    for (int i = 0; i < threads; i += kLanes) run_warp(reverse ? threads - kLanes - i : i, reverse);
-    waiting = 0;
-    for (int i = 0; i < threads; ++i) {
-      if (fibers[i].state == State::AtBarrier) fibers[i].state = State::Ready, ++waiting;
+  std::fill(std::begin(named_barriers), std::end(named_barriers), NamedBarrier{});
+  do {
+    for (int i = 0; i < threads; i += kLanes) {
+      const int first = reverse ? threads - kLanes - i : i;
+      std::for_each(fibers + first, fibers + first + kLanes, wake);
+      run_warp(first, reverse);
     }
-    if (waiting > 0 && waiting < threads && !job.broken_rule) job.broken_rule = "some threads did not reach a barrier";
-  }
+  } while (!job.broken_rule && start_round(threads));
   const unsigned char* fence = shared + job.shared_bytes;
   if (fence[0] != kPoison || std::memcmp(fence, fence + 1, kSharedFenceBytes - 1)) {
     job.broken_rule = "a write past the end of shared memory";
@@ -160,7 +190,23 @@ void trap(const char* rule) {
 
 void* block_memory() { return shared; }
 
+size_t block_memory_bytes() { return job.shared_bytes; }
+
 void __syncthreads() { pause(State::AtBarrier); }
+
+void sync_threads(int barrier, int threads) {
+  if (barrier < 1 || barrier > 15 || threads % kLanes) trap("a bar.sync with bad operands");
+  NamedBarrier& named = named_barriers[barrier];
+  const unsigned round = named.rounds;
+  if (++named.arrived == threads) named = {0, round + 1};
+  wait_for_change(&named.rounds, round);
+}
+
+void wait_for_change(const unsigned* counter, unsigned seen) {
+  running->counter = counter;
+  running->seen = seen;
+  pause(State::Waiting);
+}
 
 void with_warp(WarpOperation operation, void* operands) {
   running->operation = operation;

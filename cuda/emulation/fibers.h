@@ -31,7 +31,12 @@ const char* run_grid(const Function& function, const void* arguments, const void
 // The rest is called by the running thread.
 [[noreturn]] void trap(const char* rule);
 void* block_memory();
+size_t block_memory_bytes();
 void __syncthreads();
+void sync_threads(int barrier, int threads);
+
+// Lets the other warps run, and goes on once `*counter` differs from `seen`, or with no counter, on the next round.
+void wait_for_change(const unsigned* counter, unsigned seen);
 
 // Waits for all 32 lanes, then calls `operation` once with each lane's `operands`.
 using WarpOperation = void (*)(void* const* operands);
