@@ -4,6 +4,7 @@
 #include <pybind11/stl.h>
 
 #include "buffer.h"
+#include "gil.h"
 #include "machine.h"
 #include "math/elementwise.h"
 #include "mpi_sums.h"
@@ -108,7 +109,7 @@ py::list run_plan(Plan& plan, const py::object& input_list, const std::vector<do
   }
   Fault fault;
   {
-    py::gil_scoped_release unlocked;
+    const WithoutGil unlocked;
     fault = plan.run(addresses.data(), scalars.data(), seconds);
   }
   if (fault.raised) throw_fault(plan, fault);
@@ -147,13 +148,13 @@ void bind_plan(py::module_& module) {
 void bind_devices(py::module_& module) {
   module.def("synchronize", [](int index) {
     Device& device = Device::get(index);
-    py::gil_scoped_release unlocked;
+    const WithoutGil unlocked;
     std::lock_guard lock(device.mutex);
     device.backend->synchronize();
   });
   module.def("empty_cache", [](int index) {
     Device& device = Device::get(index);
-    py::gil_scoped_release unlocked;
+    const WithoutGil unlocked;
     std::lock_guard lock(device.mutex);
     device.release_arena();
     device.allocator.empty_cache();

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "gil.h"
+
 namespace py = pybind11;
 
 namespace pyconv {
@@ -35,6 +37,7 @@ py::object blank_buffer(Device& device) {
 
 // Whether the elements fill `len` bytes from `buf`, with the dimensions in any order.
 bool gapless(const Py_buffer& view) {
+  if (!view.strides) return true;  // ctypes leaves them out
   std::vector<std::pair<Py_ssize_t, Py_ssize_t>> dimensions;
   for (int d = 0; d < view.ndim; ++d) {
     if (view.shape[d] > 1) dimensions.emplace_back(view.strides[d], view.shape[d]);
@@ -74,7 +77,7 @@ py::object upload(py::handle array, int index) {
   py::object object = make_buffer(device, view->len);
   void* memory = as_buffer(object).memory;
   if (view->len) {
-    py::gil_scoped_release unlocked;
+    const WithoutGil unlocked;
     const auto lock = lock_for_copy(device);
     device.backend->upload(memory, view->buf, view->len);
   }
@@ -86,7 +89,7 @@ void download(py::handle object, py::handle array, Py_ssize_t offset) {
   const View view = view_of(array, PyBUF_C_CONTIGUOUS | PyBUF_WRITABLE);
   if (offset < 0 || view->len > buffer.nbytes - offset) throw py::value_error("the array reaches outside the buffer");
   if (!view->len) return;
-  py::gil_scoped_release unlocked;
+  const WithoutGil unlocked;
   const auto lock = lock_for_copy(*buffer.device);
   buffer.device->backend->download(view->buf, static_cast<char*>(buffer.memory) + offset, view->len);
 }

@@ -7,6 +7,7 @@
 #include "buffer.h"
 #include "cuda/gpu.h"
 #include "device.h"
+#include "gil.h"
 
 namespace py = pybind11;
 using namespace py::literals;
@@ -59,13 +60,13 @@ void bind_collectives(py::module_& module) {
   module.def("load_nccl", [](const std::string& path) { gpus().collectives().load(path); });
   module.def("new_nccl_id", [] { return py::bytes(gpus().collectives().new_id()); });
   module.def("join_nccl", [](int device, const std::string& id, int ranks, int rank) {
-    py::gil_scoped_release unlocked;
+    const WithoutGil unlocked;
     gpus().collectives().join(device, id, ranks, rank);
   });
   module.def("capture_sum", [](py::handle memory, const std::string& type) {
     const Buffer& buffer = as_buffer(memory);
     const DType dtype = parse_dtype(type);
-    py::gil_scoped_release unlocked;
+    const WithoutGil unlocked;
     return gpus().collectives().capture_sum(buffer.device->index, buffer.memory, buffer.nbytes / itemsize(dtype),
                                             dtype);
   });
@@ -76,7 +77,6 @@ void bind_collectives(py::module_& module) {
 std::unique_ptr<Backend> make_gpu_backend(int index) { return gpus().open(index); }
 
 void bind_gpu(py::module_& module) {
-  using Unlocked = py::call_guard<py::gil_scoped_release>;
   module.def("device_count", device_count);
   module.def("device_properties", properties);
   module.def("is_emulated", is_emulated);
@@ -91,7 +91,7 @@ void bind_gpu(py::module_& module) {
       .def(py::init([](int index) { return backend(index).make_event(); }))
       .def("record", &GpuEvent::record)
       .def("reached", &GpuEvent::reached)
-      .def("wait", &GpuEvent::wait, Unlocked())
+      .def("wait", &GpuEvent::wait, py::call_guard<WithoutGil>())
       .def("milliseconds_until", &GpuEvent::milliseconds_until);
 }
 

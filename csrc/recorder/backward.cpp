@@ -53,7 +53,7 @@ class Walk {
     const py::object op = node.op(current);
     std::vector<PyObject*> operands{op.ptr(), current.ptr()};
     operands.insert(operands.end(), grads.begin(), grads.end());
-    const Items found(owned(PyObject_VectorcallMethod(gradient.ptr(), operands.data(), operands.size(), nullptr)));
+    const Items found(run_python(PyObject_VectorcallMethod, gradient.ptr(), operands.data(), operands.size(), nullptr));
     const Items parents(node.parents(current)), metas(node.metas(current));
     for (Py_ssize_t i = 0; i < std::min(found.size(), parents.size()); ++i) {
       if (parents[i].is_none() || found[i].is_none()) continue;

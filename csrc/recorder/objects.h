@@ -5,6 +5,8 @@
 #include <pybind11/pybind11.h>
 #include <structmember.h>
 
+#include "gil.h"
+
 namespace pyconv::recorder {
 
 namespace py = pybind11;
@@ -12,6 +14,12 @@ namespace py = pybind11;
 inline py::object owned(PyObject* result) {
   if (!result) throw py::error_already_set();
   return py::reinterpret_steal<py::object>(result);
+}
+
+// Calls a function of the C API that may run Python code.
+template <class Function, class... Arguments>
+py::object run_python(Function function, Arguments... arguments) {
+  return owned(or_sleep_at_exit([&] { return function(arguments...); }));
 }
 
 // One of a class's __slots__, reached by its offset.
@@ -66,7 +74,7 @@ inline py::object blank(py::handle type) {
 template <class... Arguments>
 py::object call(py::handle function, const Arguments&... arguments) {
   PyObject* list[] = {nullptr, py::handle(arguments).ptr()...};
-  return owned(PyObject_Vectorcall(function.ptr(), list + 1, sizeof...(arguments), nullptr));
+  return run_python(PyObject_Vectorcall, function.ptr(), list + 1, sizeof...(arguments), nullptr);
 }
 
 // Borrowed; null if absent.

@@ -60,7 +60,7 @@ py::object new_op(const Arguments& arguments) {
   }
   if (arguments.keywords || arguments.count != Items(py::getattr(type, fields)).size() + 1) {
     const py::object method = py::getattr(type, complete);
-    return owned(PyObject_Vectorcall(method.ptr(), arguments.values + 1, arguments.count - 1, arguments.keywords));
+    return run_python(PyObject_Vectorcall, method.ptr(), arguments.values + 1, arguments.count - 1, arguments.keywords);
   }
   auto* kind = reinterpret_cast<PyTypeObject*>(type.ptr());
   const py::tuple parts(arguments.count), one(1);

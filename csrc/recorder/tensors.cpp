@@ -80,7 +80,7 @@ py::object link(py::handle op, const Items& inputs, py::handle scalars, const It
 
 void save(py::handle made, const Items& inputs, const Items& outputs) {
   static const py::handle keeps = interned("keeps");
-  const Items kept(owned(PyObject_CallMethodNoArgs(node.op(made).ptr(), keeps.ptr())));
+  const Items kept(run_python(PyObject_CallMethodNoArgs, node.op(made).ptr(), keeps.ptr()));
   const py::object saved = node.saved(made);
   for (py::handle index : Items(kept[0])) saved[index] = inputs[PyLong_AsSsize_t(index.ptr())];
   for (py::handle index : Items(kept[1])) {

@@ -1,3 +1,4 @@
+import ctypes
 import gc
 import random
 import threading
@@ -194,6 +195,7 @@ def test_a_borrowed_array_is_shared_and_kept_alive():
     assert watch() is not None and bytes(buffer)[1] == 7
     del buffer
     assert watch() is None
+    assert Buffer.borrow((ctypes.c_float * 4)()).nbytes == 16  # it gives no strides
 
 
 def test_what_cannot_be_shared_is_refused():

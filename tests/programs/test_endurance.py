@@ -111,6 +111,29 @@ def test_python_threads_share_a_model_for_inference():
         )
 
 
+DAEMONS = """
+import itertools, threading, pyconv
+
+def train(sizes):
+    weight = pyconv.ones(8, 3, 3, 3, requires_grad=True)
+    for size in sizes:
+        pyconv.conv2d(pyconv.ones(size, 3, 32, 32), weight).tanh().sum().backward()
+        weight.grad.tolist()
+        running.release()
+
+running = threading.Semaphore(0)
+for sizes in itertools.repeat(64), itertools.count(1):  # one mostly computes, and the other plans
+    threading.Thread(target=train, args=[sizes], daemon=True).start()
+for _ in range(8):
+    running.acquire()
+"""
+
+
+def test_a_program_may_end_while_daemon_threads_train():
+    done = subprocess.run([sys.executable, "-c", DAEMONS], cwd=Path(__file__).parents[2], timeout=300)
+    assert done.returncode == 0
+
+
 @pytest.fixture
 def alarm():
     """Calls a function as a signal handler after some seconds, wherever the program then is."""
