@@ -72,8 +72,8 @@ def _cached_strips(b: Builder, call: ConvPass) -> Array | None:
 
 
 def _on_cpu(b: Builder, call: ConvPass) -> None:
-    if tile := conv_winograd.choose_tile(call):
-        b.emit(f"winograd_{call.name}", call.reads, call.writes, call.attributes | {"tile": list(tile)})
+    if choice := conv_winograd.choose(call):
+        conv_winograd.emit(b, call, choice)
     elif strips := _cached_strips(b, call):
         b.emit("conv_forward_strips", call.reads | {"w": strips}, call.writes, call.attributes)
     else:

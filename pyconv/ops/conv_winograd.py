@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import _pyconv
 
@@ -11,16 +11,20 @@ from pyconv import dtypes
 from pyconv.engine.settings import settings
 
 if TYPE_CHECKING:
+    from pyconv.engine.lowering import Array, Builder
     from pyconv.ops.base import Pair
     from pyconv.ops.conv_kernels import ConvPass, Geometry
 
-# The tiles in csrc/cpu/winograd/algorithm.cpp, by the filter's side and the stride.
+# The tiles in csrc/cpu/winograd/algorithm.cpp, by the filter and the stride.
 TILES = {
-    (2, 1): [(4, 4), (7, 7)],
-    (3, 1): [(2, 2), (4, 4), (5, 5), (4, 8)],
-    (5, 1): [(2, 2), (4, 4)],
-    (7, 1): [(4, 4)],
-    **{(taps, 2): [(4, 4)] for taps in (3, 4, 5, 7)},
+    ((2, 2), 1): [(4, 4), (7, 7)],
+    ((3, 3), 1): [(2, 2), (4, 4), (5, 5), (4, 8)],
+    ((5, 5), 1): [(2, 2), (4, 4)],
+    **{(taps, 1): [(4, 4)] for taps in ((4, 4), (7, 7), (3, 5), (5, 3))},
+    **{((1, taps), 1): [(2, side)] for taps, side in ((3, 8), (5, 6), (7, 4))},
+    **{((taps, 1), 1): [(side, 2)] for taps, side in ((3, 8), (5, 6), (7, 4))},
+    ((3, 3), 2): [(4, 4), (5, 5)],
+    **{((taps, taps), 2): [(4, 4)] for taps in (4, 5, 7)},
 }
 # (4, 8) would triple the rounding error of what users see most, to save a twentieth of the time. (7, 7) can pass the
 # promised error when dy is zero outside the tiles' corners.
@@ -32,38 +36,48 @@ FILTER_TRANSFORM = 8  # for each number of the transformed filter
 FILTER_PACKING = 12  # for each weight that is read
 # Of the direct gradients' time behind a max pool, where a ReLU has left about 40% of the pooled gradient.
 SPARSE_SHARE = {"input_grad": 0.4, "weight_grad": 0.25}
+FOLDING = 40  # for each number of a map whose phases are folded into its channels
 LANES = 16
 
 
-def _winograd_time(call: ConvPass, tile: Pair) -> float:
-    geometry, (batch, inputs, outputs) = call.geometry, call.dimensions
-    taps, stride = geometry.kernel[0], geometry.stride[0]
-    tiles = batch * math.prod(_tiles_along(call, axis, tile[axis]) for axis in range(2))
-    parts = 2 if stride == 2 or taps == 7 else 1  # of the filter
-    points = 9 if tile == (2, 2) and _is_padded_pair(geometry) else math.prod(parts * (n - 1) + taps for n in tile)
+class Choice(NamedTuple):
+    time: float
+    tile: Pair
+    folds: bool  # the stride's phases become channels
+
+
+def _winograd_time(call: ConvPass, geometry: Geometry, inputs: int, tile: Pair) -> float:
+    batch, _, outputs = call.dimensions
+    tiles = batch * math.prod(_tiles_along(call, geometry, axis, tile) for axis in range(2))
+    parts = 2 if geometry.stride[0] == 2 or geometry.kernel == (7, 7) else 1  # of the filter
+    points = math.prod(parts * (side - 1) + taps for side, taps in zip(tile, geometry.kernel, strict=True))
+    points = 9 if tile == (2, 2) and _is_padded_pair(geometry) else points
     depth, columns = (outputs, inputs) if call.name == "input_grad" else (inputs, outputs)
     weights = depth * _round_up(columns, LANES)
     transforms = MAP_TRANSFORM * (_round_up(inputs, LANES) + _round_up(outputs, LANES))
-    return points * tiles * (weights + transforms) + (FILTER_TRANSFORM * points + FILTER_PACKING * taps**2) * weights
+    filter_time = (FILTER_TRANSFORM * points + FILTER_PACKING * math.prod(geometry.kernel)) * weights
+    return points * tiles * (weights + transforms) + filter_time
 
 
 def _round_up(count: int, unit: int) -> int:
     return -(-count // unit) * unit
 
 
-def _tiles_along(call: ConvPass, axis: int, side: int) -> int:
-    geometry, pooled = call.geometry, call.attributes["pool"] != "none"
+def _tiles_along(call: ConvPass, geometry: Geometry, axis: int, tile: Pair) -> int:
+    pooled, side, dilation = call.attributes["pool"] != "none", tile[axis], geometry.dilation[axis]
+    pixels = geometry.output[axis] - geometry.output[axis] % 2 * pooled
     if call.name == "input_grad":
         stride = geometry.stride[axis]
-        shift = (geometry.padding[axis] - (geometry.kernel[axis] - 1) // 2) % stride
-        return -(-(geometry.input[axis] + shift) // (side * stride))
-    tiles = -(-(geometry.output[axis] - geometry.output[axis] % 2 * pooled) // side)
+        pixels = geometry.input[axis] + (geometry.padding[axis] - (geometry.kernel[axis] - 1) // 2) % stride
+        side *= stride
+    sets, rest = divmod(pixels, side * dilation)
+    tiles = sets * dilation + min(rest, dilation)
     return _round_up(tiles, 2) if pooled and side % 2 and call.name == "forward" else tiles  # whole windows
 
 
 def _is_padded_pair(geometry: Geometry) -> bool:
     tiny = max(*geometry.input, *geometry.output) <= 2
-    return tiny and geometry.kernel == (3, 3) and geometry.stride == geometry.padding == (1, 1)
+    return tiny and geometry.kernel == (3, 3) and geometry.stride == geometry.padding == geometry.dilation == (1, 1)
 
 
 def _direct_time(call: ConvPass) -> float:
@@ -72,7 +86,7 @@ def _direct_time(call: ConvPass) -> float:
         inputs, outputs = outputs, inputs
     products = batch * math.prod(_taps_on_the_map(geometry, axis) for axis in range(2))
     packing = FILTER_PACKING * math.prod(geometry.kernel)
-    if call.name != "forward" and call.attributes["pool"] == "max" and geometry.kernel[0] in (2, 3, 5):
+    if call.name != "forward" and call.attributes["pool"] == "max" and geometry.kernel in ((2, 2), (3, 3), (5, 5)):
         channels, filters = call.dimensions[1:]
         if channels >= 6:  # vectors run along the input's channels
             return (products * SPARSE_SHARE[call.name] + packing) * filters * _round_up(channels, LANES)
@@ -86,17 +100,71 @@ def _direct_time(call: ConvPass) -> float:
 def _taps_on_the_map(geometry: Geometry, axis: int) -> int:
     """How many pairs of an output and a tap miss the padding."""
     size, outputs, stride = geometry.input[axis], geometry.output[axis], geometry.stride[axis]
-    starts = range(-geometry.padding[axis], geometry.kernel[axis] - geometry.padding[axis])
+    starts = (tap * geometry.dilation[axis] - geometry.padding[axis] for tap in range(geometry.kernel[axis]))
     return sum(max(0, min(outputs, -((start - size) // stride)) - max(0, -(start // stride))) for start in starts)
 
 
-def choose_tile(call: ConvPass) -> Pair | None:
-    """The tile of the fastest Winograd algorithm, or None where direct convolution is faster or the only way."""
+def _folded(geometry: Geometry) -> Geometry:
+    """The same layer at stride 1, on a map that holds a block of stride × stride pixels in each pixel."""
+    rows, columns = (-(-taps // stride) for taps, stride in zip(geometry.kernel, geometry.stride, strict=True))
+    size = geometry.output[0] + rows - 1, geometry.output[1] + columns - 1
+    return geometry._replace(input=size, kernel=(rows, columns), stride=(1, 1), padding=(0, 0))
+
+
+def _choices(call: ConvPass, folds: bool) -> list[Choice]:
+    batch, inputs, _ = call.dimensions
+    geometry, copying = call.geometry, 0
+    if folds:
+        geometry, inputs = _folded(geometry), inputs * math.prod(geometry.stride)
+        copying = FOLDING * batch * math.prod(geometry.input) * _round_up(inputs, LANES)
+    tiles = TILES.get((geometry.kernel, geometry.stride[0]), []) if geometry.stride[0] == geometry.stride[1] else []
+    usable = (tile for tile in tiles if (call.name, tile) not in AVOIDED)
+    return [Choice(copying + _winograd_time(call, geometry, inputs, tile), tile, folds) for tile in usable]
+
+
+def choose(call: ConvPass) -> Choice | None:
+    """The fastest Winograd algorithm, or None where direct convolution is faster or the only way."""
     geometry = call.geometry
-    square = geometry.kernel[0] == geometry.kernel[1] and geometry.stride[0] == geometry.stride[1]
-    plain = square and geometry.groups == 1 and geometry.dilation == (1, 1) and call.dtype is dtypes.float32
-    tiles = TILES.get((geometry.kernel[0], geometry.stride[0]))
-    if not plain or not tiles or settings.conv_algorithm == "direct" or _pyconv.get_instruction_set() == "portable":
+    strided, dilated = geometry.stride != (1, 1), geometry.dilation != (1, 1)
+    if settings.conv_algorithm == "direct" or _pyconv.get_instruction_set() == "portable":
         return None
-    time, tile = min((_winograd_time(call, tile), tile) for tile in tiles if (call.name, tile) not in AVOIDED)
-    return tile if settings.conv_algorithm == "winograd" or time < _direct_time(call) else None
+    if geometry.groups > 1 or call.dtype is not dtypes.float32:
+        return None
+    if dilated and (strided or call.attributes["pool"] != "none"):
+        return None
+    choices = _choices(call, folds=False)
+    if strided and call.name != "input_grad":
+        choices += _choices(call, folds=True)
+    best = min(choices, default=None)
+    return best if best and (settings.conv_algorithm == "winograd" or best.time < _direct_time(call)) else None
+
+
+def emit(b: Builder, call: ConvPass, choice: Choice) -> None:
+    """Emit the pass as `choose` chose."""
+    kernel, attributes = f"winograd_{call.name}", call.attributes | {"tile": list(choice.tile)}
+    if not choice.folds:
+        b.emit(kernel, call.reads, call.writes, attributes)
+        return
+    geometry, folded = call.geometry, _folded(call.geometry)
+    (down, across), (rows, columns), (_, inputs, outputs) = geometry.stride, folded.kernel, call.dimensions
+    attributes |= {"stride": [1, 1], "padding": [0, 0]}
+    filter_shape = rows, columns, down * across * inputs, outputs
+
+    def fold(x: Array, padding: Pair, size: Pair) -> Array:
+        def make() -> Array:
+            y = b.empty((x.shape[0], *size, down * across * x.shape[3]), x.dtype)
+            b.emit("fold_phases", {"x": x}, {"y": y}, {"stride": [down, across], "padding": list(padding)})
+            return y
+
+        return b.once(("phases", x, down, across, padding, size), make)
+
+    reads = call.reads | {"x": fold(call.reads["x"], geometry.padding, folded.input)}
+    if call.name == "forward":
+        w = fold(b.reshape(call.reads["w"], (1, *geometry.kernel, inputs * outputs)), (0, 0), folded.kernel)
+        b.emit(kernel, reads | {"w": b.reshape(w, filter_shape)}, call.writes, attributes)
+        return
+    dw = b.empty(filter_shape, call.dtype)
+    b.emit(kernel, reads, call.writes | {"dw": dw}, attributes)
+    by_phase = b.reshape(dw, (rows, columns, down, across, inputs, outputs)).permute((0, 2, 1, 3, 4, 5))
+    unfolded = b.reshape(by_phase, (rows * down, columns * across, inputs, outputs))
+    b.copy(unfolded.narrow(0, 0, geometry.kernel[0]).narrow(1, 0, geometry.kernel[1]), call.writes["dw"])

@@ -5,6 +5,7 @@ from dataclasses import replace
 import _pyconv
 import numpy as np
 import pytest
+import torch
 from kernels.test_conv import ACTIVATIONS, Layer, check, reference, run_passes
 
 import pyconv
@@ -19,21 +20,23 @@ def target(request):
 
 
 def random_layers(taps, stride, tile, count):
-    rng = np.random.default_rng([taps, stride, *tile])
+    rng = np.random.default_rng([*taps, stride, *tile])
 
     def pick(*choices):
         return choices[rng.integers(len(choices))]
 
     while count:
+        dilation = pick((1, 1), (1, 1), (2, 3), (5, 1)) if stride == 1 else (1, 1)
         layer = Layer(
             batch=pick(1, 2, 5),
             image=(pick(1, 4, 7, 10), pick(2, 5, 8, 17)),
             inputs=pick(1, 7, 16, 35, 70),
             outputs=pick(2, 16, 21, 83),
-            taps=(taps, taps),
+            taps=taps,
             stride=(stride, stride),
             padding=tuple(pick(0, 1, 1, 2, 6) for _ in range(4)),
-            pool=pick("none", "none", "max", "avg"),
+            dilation=dilation,
+            pool=pick("none", "none", "max", "avg") if dilation == (1, 1) else "none",
             activation=pick(*ACTIVATIONS),
             extras=pick(True, False),
             threads=pick(1, 2, 5),
@@ -62,6 +65,7 @@ def test_random_geometries(target, algorithm):
         Layer(9, (14, 14), 80, 24, (2, 2), padding=(0, 1, 0, 1), pool="max", tile=(7, 7)),
         Layer(6, (2, 2), 40, 70, pool="max", tile=(2, 2)),
         Layer(6, (1, 2), 40, 70, tile=(2, 2)),
+        Layer(2, (37, 45), 21, 19, padding=(4, 4, 3, 3), dilation=(4, 3), activation="leaky_relu", tile=(4, 4)),
     ],
 )
 def test_large_and_tiny_layers(target, layer):
@@ -70,7 +74,7 @@ def test_large_and_tiny_layers(target, layer):
 
 def one_layer(algorithm, batch, inputs, outputs, **options):
     taps, stride, tile = algorithm
-    shape = (batch, (8, 8), inputs, outputs, (taps, taps), (stride, stride), (taps // 2,) * 4)
+    shape = (batch, (8, 8), inputs, outputs, taps, (stride, stride), (taps[0] // 2,) * 2 + (taps[1] // 2,) * 2)
     return Layer(*shape, extras=False, tile=tile, **options)
 
 
@@ -139,8 +143,8 @@ def test_results_repeat(target):
     [
         ({"tile": (3, 3)}, "no Winograd algorithm"),
         ({"groups": 2}, "one group"),
-        ({"dilation": (2, 2)}, "no dilation"),
-        ({"taps": (3, 2)}, "square filter"),
+        ({"dilation": (2, 2), "stride": (2, 2)}, "no stride"),
+        ({"stride": (1, 2)}, "square stride"),
         ({"dtype": "float64"}, "float32"),
     ],
 )
@@ -154,7 +158,8 @@ def test_other_layers_are_refused(target, change, message):
     [
         (64, {}, "auto", "winograd_forward"),
         (64, {}, "direct", "conv_forward"),
-        (64, {"dilation": 2}, "winograd", "conv_forward"),
+        (64, {"dilation": 2}, "auto", "winograd_forward"),
+        (64, {"dilation": 2, "stride": 2}, "winograd", "conv_forward"),
         (1, {}, "auto", "conv_forward"),
         (1, {}, "winograd", "winograd_forward"),
     ],
@@ -163,3 +168,25 @@ def test_the_planner_chooses(capsys, channels, options, algorithm, kernel):
     with pyconv.engine.configured(conv_algorithm=algorithm):
         pyconv.explain(lambda: pyconv.nn.Conv2d(channels, 64, 3, **options)(pyconv.ones(2, channels, 18, 18)))
     assert f" {kernel} " in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    "taps, stride, padding",
+    [((7, 7), (2, 2), 3), ((11, 11), (4, 4), 2), ((5, 3), (3, 2), 0), ((3, 6), (1, 2), 4), ((2, 8), (2, 3), 1)],
+)
+def test_a_stride_is_folded_into_the_channels(capsys, taps, stride, padding):
+    rng = np.random.default_rng(0)
+    arrays = [rng.standard_normal(shape) for shape in ((2, 3, 29, 38), (21, 3, *taps), (21,))]
+
+    def passes(lib, dtype):
+        x, w, bias = (lib.tensor(array, dtype=dtype, requires_grad=True) for array in arrays)
+        y = lib.nn.functional.conv2d(x, w, bias, stride, padding)
+        y.square().sum().backward()
+        return y.detach(), x.grad, w.grad, bias.grad
+
+    results = []
+    with pyconv.engine.configured(conv_algorithm="winograd"):
+        pyconv.explain(lambda: results.extend(passes(pyconv, pyconv.float32)))
+    assert " fold_phases " in capsys.readouterr().out
+    for got, exact in zip(results, passes(torch, torch.float64)):
+        assert np.linalg.norm(got.numpy() - exact.numpy()) <= 1e-5 * np.linalg.norm(exact.numpy())

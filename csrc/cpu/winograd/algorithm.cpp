@@ -166,7 +166,7 @@ Algorithm compile() {
   // A sum of n products is off by about 2e-8 * sqrt(n), before amplification. Either way that ends near 4e-6 at most.
   constexpr double amplified = amplification(Rows) * amplification(Columns);
   static_assert(amplified < 25 * 25);
-  Algorithm algorithm = {Data::extent, Result::extent, Filter::extent.rows,
+  Algorithm algorithm = {Data::extent, Result::extent, Filter::extent,
                          Data::points, Filter::points, amplified < 10 * 10 ? 256 : 64};
   number_filter_planes(Rows.filter, Columns.filter, Filter::Across::points, algorithm.filter_plane);
   algorithm.expand_inputs = Data::expand, algorithm.expand_taps = Filter::expand;
@@ -180,20 +180,21 @@ constexpr Scheme kScheme = make(tile, taps);
 constexpr Scheme kPaddedPair = padded_pair();
 
 struct Entry {
-  int taps, stride;
+  Extent taps;
+  int stride;
   Extent tile;
   Algorithm (*forward)(), (*input_grad)();
 };
 
-template <int taps, int rows, int columns, Scheme (*make)(int, int) = toom_cook>
+template <int R, int S, int rows, int columns, Scheme (*make)(int, int) = toom_cook>
 constexpr Entry unit_stride() {
-  constexpr auto both = compile<kScheme<make, rows, taps>, kScheme<make, columns, taps>>;
-  return {taps, 1, {rows, columns}, both, both};
+  constexpr auto both = compile<kScheme<make, rows, R>, kScheme<make, columns, S>>;
+  return {{R, S}, 1, {rows, columns}, both, both};
 }
 
 template <int taps, int side>
 constexpr Entry stride_two() {
-  return {taps,
+  return {{taps, taps},
           2,
           {side, side},
           compile<kScheme<halving, side, taps>>,
@@ -202,16 +203,24 @@ constexpr Entry stride_two() {
 
 // pyconv/ops/conv_winograd.py chooses among these.
 constexpr Entry kEntries[] = {
-    unit_stride<2, 4, 4>(), unit_stride<2, 7, 7>(), unit_stride<3, 2, 2>(),
-    unit_stride<3, 4, 4>(), unit_stride<3, 5, 5>(), unit_stride<3, 4, 8>(),
-    unit_stride<5, 2, 2>(), unit_stride<5, 4, 4>(), unit_stride<7, 4, 4, in_halves>(),
-    stride_two<3, 4>(),     stride_two<4, 4>(),     stride_two<5, 4>(),
+    unit_stride<2, 2, 4, 4>(), unit_stride<2, 2, 7, 7>(),
+    unit_stride<3, 3, 2, 2>(), unit_stride<3, 3, 4, 4>(),
+    unit_stride<3, 3, 5, 5>(), unit_stride<3, 3, 4, 8>(),
+    unit_stride<4, 4, 4, 4>(), unit_stride<5, 5, 2, 2>(),
+    unit_stride<5, 5, 4, 4>(), unit_stride<7, 7, 4, 4, in_halves>(),
+    unit_stride<1, 3, 2, 8>(), unit_stride<3, 1, 8, 2>(),
+    unit_stride<1, 5, 2, 6>(), unit_stride<5, 1, 6, 2>(),
+    unit_stride<1, 7, 2, 4>(), unit_stride<7, 1, 4, 2>(),
+    unit_stride<3, 5, 4, 4>(), unit_stride<5, 3, 4, 4>(),
+    stride_two<3, 4>(),        stride_two<3, 5>(),
+    stride_two<4, 4>(),        stride_two<5, 4>(),
     stride_two<7, 4>(),
 };
 
 bool is_padded_pair(const ConvShape& s) {
   const bool tiny = s.H <= 2 && s.W <= 2 && s.P <= 2 && s.Q <= 2;
-  return tiny && s.R == 3 && s.rows.stride == 1 && s.rows.padding == 1 && s.columns.padding == 1;
+  const auto plain = [](const ConvAxis& axis) { return axis.stride == 1 && axis.padding == 1 && axis.dilation == 1; };
+  return tiny && s.R == 3 && plain(s.rows) && plain(s.columns);
 }
 
 }  // namespace
@@ -219,13 +228,16 @@ bool is_padded_pair(const ConvShape& s) {
 Algorithm find_algorithm(const Call& call, const ConvCall& conv, ConvPass pass) {
   const ConvShape& shape = conv.shape;
   call.require(conv.dtype == DType::Float32, "Winograd convolution takes float32");
-  call.require(shape.R == shape.S && shape.rows.stride == shape.columns.stride && shape.groups == 1 &&
-                   shape.rows.dilation == 1 && shape.columns.dilation == 1,
-               "Winograd convolution needs a square filter and stride, one group and no dilation");
+  call.require(shape.rows.stride == shape.columns.stride, "Winograd convolution needs a square stride");
+  call.require(shape.groups == 1, "Winograd convolution needs one group");
+  call.require(
+      shape.rows.dilation * shape.columns.dilation == 1 || (shape.rows.stride == 1 && shape.pool == FusedPool::None),
+      "a dilated Winograd convolution has no stride and no pool");
   const Entry* found = nullptr;
   for (const Entry& entry : kEntries) {
     const std::vector<int64_t> tile = {entry.tile.rows, entry.tile.columns};
-    if (entry.taps == shape.R && entry.stride == shape.rows.stride && tile == call.integers("tile")) found = &entry;
+    const bool same_taps = entry.taps.rows == shape.R && entry.taps.columns == shape.S;
+    if (same_taps && entry.stride == shape.rows.stride && tile == call.integers("tile")) found = &entry;
   }
   call.require(found, "there is no Winograd algorithm for this filter, stride and tile");
   if (found->tile.area() == 4 && is_padded_pair(shape)) return compile<kPaddedPair>();

@@ -22,8 +22,7 @@ struct Extent {
 
 // All transforms round `channels` up to whole vectors.
 struct Algorithm {
-  Extent inputs, outputs;  // of a tile
-  int taps;                // along one axis
+  Extent inputs, outputs, taps;  // of a tile, and of the filter
   int points, filter_points;
   int64_t depth;  // the most products to add up in one go, within the promised accuracy
   // Points with the same transformed filter share a plane of it. Planes are numbered as they first occur.

@@ -56,7 +56,7 @@ class Forward {
                 Planes::panels(algorithm.filter_points, depth_, band_), Planes(points, block_, band_, band_), false,
                 filter_floats > (1 << 20)};
     shared_floats_ = shares_filter_ ? bands() * chunks() * product_.b.floats : product_.a.floats;
-    packed_floats_ = algorithm.taps * algorithm.taps * kPackedRows * kBand;
+    packed_floats_ = algorithm.taps.area() * kPackedRows * kBand;
     own_floats_ = packed_floats_ + product_.c.floats + (shares_filter_ ? product_.a : product_.b).floats;
   }
 
@@ -140,7 +140,7 @@ class Forward {
 
   // Fetches one point's share of what transform_filter() will read.
   Prefetcher filter_lookahead(const float* filter, Range rows, Range columns, int point, int64_t steps) const {
-    const int taps = algorithm_.taps * algorithm_.taps, parts = algorithm_.points / taps;
+    const int taps = algorithm_.taps.area(), parts = algorithm_.points / taps;
     if (point >= parts * taps) return {};
     const Range lines = gradient_ ? columns : rows, within = gradient_ ? rows : columns;
     const Range part = share(length(lines), point / taps, parts);
@@ -152,7 +152,7 @@ class Forward {
   // Transforms the filter between the channels `rows` and `columns`. The gradient's is transposed and turned half a
   // circle, by way of `packed`, and so is one whose rows end inside a vector.
   void transform_filter(const float* filter, Range rows, Range columns, float* packed, float* to) const {
-    const int taps = algorithm_.taps * algorithm_.taps;
+    const int taps = algorithm_.taps.area();
     const int64_t width = length(columns), row_step = gradient_ ? 1 : writes_, column_step = gradient_ ? reads_ : 1;
     const bool packs = gradient_ || width % kLanes;
     const int64_t pitch = packs ? round_up(width, kLanes) : writes_;

@@ -11,13 +11,21 @@ struct Tiling {
   TiledMap inputs, outputs;
 };
 
+inline Extent dilation_of(const ConvShape& s) { return {int(s.rows.dilation), int(s.columns.dilation)}; }
+
+// How many tiles of this side cover an axis, when they interleave in sets of `dilation`.
+constexpr int64_t tiles_along(int64_t pixels, int64_t side, int64_t dilation) {
+  return pixels / (side * dilation) * dilation + std::min(pixels % (side * dilation), dilation);
+}
+
 // x and y, or x and dy. If `whole_windows`, no square of tiles cuts a window of the pool.
 inline Tiling forward_tiling(const ConvShape& s, const Algorithm& algorithm, bool whole_windows) {
   const int pooled = s.pool != FusedPool::None, stride = s.rows.stride;
   const Extent tile = algorithm.outputs, step = {tile.rows * stride, tile.columns * stride};
   const int square = whole_windows && pooled && (tile.rows | tile.columns) % 2 ? 2 : 1;
-  const Grid grid = {s.N, ceil_div(s.stored_rows() << pooled, square * tile.rows),
-                     ceil_div(s.stored_columns() << pooled, square * tile.columns), square};
+  const Grid grid = {s.N, tiles_along(s.stored_rows() << pooled, square * tile.rows, s.rows.dilation),
+                     tiles_along(s.stored_columns() << pooled, square * tile.columns, s.columns.dilation), square,
+                     dilation_of(s)};
   return {{grid, s.H, s.W, s.C, FusedPool::None, algorithm.inputs, step, -s.rows.padding, -s.columns.padding},
           {grid, s.stored_rows(), s.stored_columns(), s.K, s.pool, tile, tile, 0, 0}};
 }
@@ -27,14 +35,13 @@ inline Tiling input_grad_tiling(const ConvShape& s, const Algorithm& algorithm) 
   const int stride = s.rows.stride;
   const Extent tile = algorithm.outputs, step = {tile.rows / stride, tile.columns / stride};
   const int64_t gap = stride == 2 ? doubling_gap(s.R) : 0;
-  const auto first_output = [&](const ConvAxis& axis) { return -((s.R - 1 - axis.padding - gap) & (stride - 1)); };
-  const auto first_input = [&](const ConvAxis& axis) {
-    return (first_output(axis) - (s.R - 1 - axis.padding) + gap) / stride;
-  };
-  const int64_t top = first_output(s.rows), left = first_output(s.columns);
-  const Grid grid = {s.N, ceil_div(s.H - top, tile.rows), ceil_div(s.W - left, tile.columns)};
-  return {{grid, s.stored_rows(), s.stored_columns(), s.K, s.pool, algorithm.inputs, step, first_input(s.rows),
-           first_input(s.columns)},
+  const int64_t above = (s.R - 1) * s.rows.dilation - s.rows.padding - gap;
+  const int64_t before = (s.S - 1) * s.columns.dilation - s.columns.padding - gap;
+  const int64_t top = -(above & (stride - 1)), left = -(before & (stride - 1));
+  const Grid grid = {s.N, tiles_along(s.H - top, tile.rows, s.rows.dilation),
+                     tiles_along(s.W - left, tile.columns, s.columns.dilation), 1, dilation_of(s)};
+  return {{grid, s.stored_rows(), s.stored_columns(), s.K, s.pool, algorithm.inputs, step, (top - above) / stride,
+           (left - before) / stride},
           {grid, s.H, s.W, s.C, FusedPool::None, tile, tile, top, left}};
 }
 

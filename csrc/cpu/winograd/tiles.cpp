@@ -23,7 +23,7 @@ Pixels stage_pixels(const TiledMap& map, const Window& at, const float* data, co
   if (map.pool == FusedPool::None) {
     const int64_t stride = whole_vectors(channels), pitch = map.size.columns * stride;
     for (int y = at.first_row; y < at.end_row; ++y) {
-      pack_panel(data + map.offset(at, y, at.first_column), map.channels, 1, at.end_column - at.first_column, channels,
+      pack_panel(data + map.offset(at, y, at.first_column), map.stride(), 1, at.end_column - at.first_column, channels,
                  stage + y * pitch);
     }
     return {stage, -at.first_column * stride, pitch, stride};
@@ -52,9 +52,10 @@ void list_pixels(const Window& at, Extent size, const Pixels& pixels, const floa
 
 void add_pixels(const float* const* pixels, int count, int64_t offset, int64_t channels, float* sums) {
   for (int64_t c = 0; c < channels; c += kLanes) {
-    Vec sum{};
-    for (int i = 0; i < count; ++i) sum += load(pixels[i] + offset + c);
-    store(sums + c, load(sums + c) + sum);
+    Vec even{}, odd = count % 2 ? load(pixels[count - 1] + offset + c) : Vec{};
+    for (int i = 0; i + 1 < count; i += 2)
+      even += load(pixels[i] + offset + c), odd += load(pixels[i + 1] + offset + c);
+    store(sums + c, load(sums + c) + (even + odd));
   }
 }
 
@@ -72,9 +73,11 @@ template <int kind, bool pooled>
 void finish(const TileWriter& writer, const Window& at, const float* stage, int64_t pitch, const Band& band,
             const Target& target) {
   const TiledMap& map = writer.map;
-  const Activation activation = kind < 0 ? writer.activation : Activation{Activation::Kind(kind)};
+  const Activation activation =
+      kind < 0 ? writer.activation : Activation{Activation::Kind(kind), writer.activation.slope};
   const FusedPool pool = map.pool;
-  const int64_t stride = map.channels, width = length(band.channels), addend_pitch = writer.addend_columns * stride;
+  const int64_t stride = map.stride(), width = length(band.channels),
+                addend_pitch = writer.addend_columns * map.channels;
   const int first = at.first_column, end = at.end_column;
   float* const data = target.data;
   uint8_t* const winners = target.winners;
@@ -82,8 +85,8 @@ void finish(const TileWriter& writer, const Window& at, const float* stage, int6
 
   for (int y = at.first_row; y < at.end_row; y += 1 + pooled) {
     int64_t to = map.offset(at, y, first) + band.channels.begin;
-    const int64_t row =
-        (at.image * writer.addend_rows + at.top + y) * addend_pitch + at.left * stride + band.channels.begin;
+    const int64_t row = (at.image * writer.addend_rows + at.top + int64_t(y) * map.grid.dilation.rows) * addend_pitch +
+                        at.left * map.channels + band.channels.begin;
     for (int x = first; x < end; x += 1 + pooled, to += stride) {
       for_each_vector(width, [&](int64_t c, int lanes) __attribute__((always_inline)) {
         const auto value = [&](int down, int right) __attribute__((always_inline)) {
@@ -103,9 +106,10 @@ void finish(const TileWriter& writer, const Window& at, const float* stage, int6
 
 template <bool pooled>
 auto finisher(Activation::Kind kind) {
-  return kind == Activation::kNone   ? finish<Activation::kNone, pooled>
-         : kind == Activation::kRelu ? finish<Activation::kRelu, pooled>
-                                     : finish<-1, pooled>;
+  return kind == Activation::kNone        ? finish<Activation::kNone, pooled>
+         : kind == Activation::kRelu      ? finish<Activation::kRelu, pooled>
+         : kind == Activation::kLeakyRelu ? finish<Activation::kLeakyRelu, pooled>
+                                          : finish<-1, pooled>;
 }
 
 }  // namespace
@@ -113,18 +117,28 @@ auto finisher(Activation::Kind kind) {
 Window TiledMap::window(int64_t tile, Extent extent) const {
   const int64_t square = grid.square == 1 ? tile : tile / 4, within = grid.square == 1 ? 0 : tile % 4;
   const int64_t line = square / grid.columns;
-  const int64_t y = top + (line % grid.rows * grid.square + within / 2) * step.rows;
-  const int64_t x = left + (square % grid.columns * grid.square + within % 2) * step.columns;
-  const auto clip = [](int64_t at, int most) { return int(std::clamp<int64_t>(at, 0, most)); };
+  const auto origin = [](int64_t index, int64_t step, int dilation) {
+    return dilation == 1 ? index * step : index / dilation * dilation * step + index % dilation;
+  };
+  const int64_t y = top + origin(line % grid.rows * grid.square + within / 2, step.rows, grid.dilation.rows);
+  const int64_t x =
+      left + origin(square % grid.columns * grid.square + within % 2, step.columns, grid.dilation.columns);
+  // How many of the tile's pixels lie before this distance.
+  const auto clip = [](int64_t distance, int most, int dilation) {
+    return int(std::clamp<int64_t>(dilation == 1 ? distance : ceil_div(distance, dilation), 0, most));
+  };
   Window at = {line / grid.rows, y, x};
-  at.first_row = clip(-y, extent.rows), at.end_row = clip((rows << halvings()) - y, extent.rows);
-  at.first_column = clip(-x, extent.columns), at.end_column = clip((columns << halvings()) - x, extent.columns);
+  at.first_row = clip(-y, extent.rows, grid.dilation.rows);
+  at.end_row = clip((rows << halvings()) - y, extent.rows, grid.dilation.rows);
+  at.first_column = clip(-x, extent.columns, grid.dilation.columns);
+  at.end_column = clip((columns << halvings()) - x, extent.columns, grid.dilation.columns);
   return at.area() ? at : Window{at.image};
 }
 
 Prefetcher TiledMap::lookahead(const float* data, Range tiles, Range part, int64_t steps) const {
   // Tiles use up the map at an even rate, and reach ahead by their own height.
-  const int64_t pixels = grid.images * rows * columns, lead = (size.rows + top) * columns >> halvings();
+  const int64_t pixels = grid.images * rows * columns,
+                lead = (int64_t(size.rows) * grid.dilation.rows + top) * columns >> halvings();
   const auto reach = [&](int64_t tile) {
     return std::clamp<int64_t>(double(tile) / grid.tiles() * pixels + lead, 0, pixels);
   };
@@ -136,30 +150,31 @@ void TileReader::read(const float* data, const uint8_t* winners, Range tiles, Ra
                       float* to, float* sums) const {
   const Extent size = map_.size;
   const float* zeros = zeros_.data() + -reinterpret_cast<uintptr_t>(zeros_.data()) / sizeof(float) % kLine;
-  // Whole vectors of a plain map are read where they lie.
-  const int64_t staged_from = map_.halvings() ? 0 : map_.channels / kLanes * kLanes;
-  const float* pixels[kMaxSide * kMaxSide];
+  const float *inner[kMaxSide * kMaxSide], *outer[kMaxSide * kMaxSide];  // all tiles inside the map share one list
+  list_pixels({0, 0, 0, 0, size.rows, 0, size.columns}, size, {data, 0, map_.pitch(), map_.stride()}, zeros, inner);
   alignas(64) float stage[kMaxStageSide * kMaxStageSide * kBand];
 
   for (int64_t tile = tiles.begin; tile < tiles.end; ++tile, to += planes.width) {
     const Window at = map_.window(tile, size);
-    if (channels.begin < staged_from) {
-      list_pixels(at, size, {data, map_.offset(at, 0, 0), map_.columns * map_.channels, map_.channels}, zeros, pixels);
-    }
-    int64_t staged_begin = 0, staged_end = staged_from;  // the channels that `pixels` reach
+    // A plain map is read where it lies. The last vector of a pixel runs on into the next, in lanes that nothing uses.
+    const int64_t reach = map_.offset(at, at.end_row - 1, at.end_column - 1) + whole_vectors(map_.channels);
+    const bool staged = map_.halvings() || reach > map_.floats(), inside = !staged && at.area() == size.area();
+    if (!staged && !inside)
+      list_pixels(at, size, {data, map_.offset(at, 0, 0), map_.pitch(), map_.stride()}, zeros, outer);
+    const float* const* const pixels = inside ? inner : outer;
+    int64_t shift = inside ? map_.offset(at, 0, 0) : 0, listed = staged ? 0 : channels.end;  // `pixels` reach so far
     float* chunk = to;
     for (int64_t begin = channels.begin; begin < channels.end; begin += planes.width, chunk += planes.chunk) {
       const int64_t end = std::min(begin + planes.width, channels.end);
       for (int64_t c = begin, width; c < end; c += width) {
-        if (c >= staged_end) {
-          staged_begin = c, staged_end = std::min(c + kBand, channels.end);
-          const Pixels staged =
-              stage_pixels(map_, at, data + c, winners ? winners + c : nullptr, staged_end - c, stage);
-          list_pixels(at, size, staged, zeros, pixels);
+        if (c >= listed) {
+          shift = -c, listed = std::min(c + kBand, channels.end);
+          const Pixels copies = stage_pixels(map_, at, data + c, winners ? winners + c : nullptr, listed - c, stage);
+          list_pixels(at, size, copies, zeros, outer);
         }
-        width = std::min(end, staged_end) - c;
-        expand_(pixels, c - staged_begin, width, chunk + (c - begin), planes.plane);
-        if (sums) add_pixels(pixels, size.area(), c - staged_begin, width, sums + (c - channels.begin));
+        width = std::min(end, listed) - c;
+        expand_(pixels, c + shift, width, chunk + (c - begin), planes.plane);
+        if (sums) add_pixels(pixels, size.area(), c + shift, width, sums + (c - channels.begin));
       }
     }
   }

@@ -9,10 +9,12 @@
 namespace pyconv::PYCONV_TARGET::winograd {
 
 // Tiles count row-major through the batch. A tile of odd side would cut a pool's windows, so there they count by
-// squares of four, which are pooled together.
+// squares of four, which are pooled together. Under a dilation, a tile's pixels are that far apart, and tiles
+// interleave.
 struct Grid {
   int64_t images, rows, columns;  // of squares
   int square = 1;                 // tiles along a square's side
+  Extent dilation = {1, 1};
 
   int64_t tiles() const { return images * rows * columns * square * square; }
 };
@@ -40,8 +42,13 @@ struct TiledMap {
   int halvings() const { return pool != FusedPool::None; }
   // Of the stored pixel under (y, x) of a window.
   int64_t offset(const Window& at, int y, int x) const {
-    return ((at.image * rows + ((at.top + y) >> halvings())) * columns + ((at.left + x) >> halvings())) * channels;
+    const int64_t row = at.top + int64_t(y) * grid.dilation.rows, column = at.left + int64_t(x) * grid.dilation.columns;
+    return ((at.image * rows + (row >> halvings())) * columns + (column >> halvings())) * channels;
   }
+  // Without a pool: from a pixel of a tile to the one below, and to the next.
+  int64_t pitch() const { return grid.dilation.rows * columns * channels; }
+  int64_t stride() const { return grid.dilation.columns * channels; }
+  int64_t floats() const { return grid.images * rows * columns * channels; }
 };
 
 // Transforms tiles of x or dy. Pixels off the map are zero, and a pooled gradient is spread out on the way.

@@ -105,7 +105,7 @@ class WeightGrad {
     };
     const auto columns_of = [&](int64_t band) { return piece(band * band_, band_, K_); };
     const int64_t steps = length(task.chunks) * algorithm_.points * product_.steps(chunk_, band_);
-    const int taps = algorithm_.taps * algorithm_.taps;
+    const int taps = algorithm_.taps.area();
 
     Lookahead ahead;
     ahead.first = x_.map().lookahead(data.x, task.next, {0, C_}, length(task.bands) * steps);
@@ -124,7 +124,7 @@ class WeightGrad {
                      outputs, products, false, ahead, [](int) {});
         for (int64_t row = rows.begin; row < rows.end; ++row) {
           algorithm_.contract_taps(products + (row - rows.begin) * band_, product_.c.plane, length(columns), stage,
-                                   algorithm_.taps * kBand);
+                                   algorithm_.taps.columns * kBand);
           for (int tap = 0; tap < taps; ++tap) {
             keep(stage + tap * kBand, data.dw + (tap * C_ + row) * K_ + columns.begin, length(columns));
           }
