@@ -7,8 +7,10 @@ from pyconv._tensor import Tensor
 from pyconv.devices import device
 from pyconv.engine.op import Meta, Op
 from pyconv.engine.planner import Program
+from pyconv.engine.recorder import Trace
+from pyconv.engine.trie import Entry
 from pyconv.engine.value import Value
-from pyconv.ops.base import Node, TensorBase, View
+from pyconv.ops.base import Node, TensorBase, View, ViewOp
 from pyconv.ops.storage import Cell
 
 _Window = tuple[int, int, str, Sequence[int], Sequence[int]]
@@ -80,6 +82,7 @@ def replay(
 def handle(cell: Cell, meta: Meta, /, view: View | None = None, kind: type[Tensor] | None = None) -> Tensor: ...
 def wrap(value: Value, /) -> Tensor: ...
 def value_of(x: TensorBase, /) -> Value: ...
+def tracks(x: TensorBase | None, /) -> bool: ...
 def rebind(x: TensorBase, value: Value, /) -> bool: ...
 def link(op: Op, inputs: Sequence[Tensor | None], scalars: Sequence[float], results: Sequence[Tensor], /) -> Node: ...
 def apply_many(
@@ -88,6 +91,22 @@ def apply_many(
 def apply(
     op: Op, inputs: Sequence[Any], /, scalars: Sequence[float] = (), place: device | None = None, fuses: bool = False
 ) -> Tensor: ...
+def apply_to_targets(
+    op: Op, source: Tensor, targets: Sequence[Tensor | None], scalars: Sequence[float], /
+) -> list[tuple[Tensor, Tensor]]: ...
+def view_of(x: Tensor, op: ViewOp, /, scalars: Sequence[int] = ()) -> Tensor: ...
+def survey(
+    trace: Trace, starts: Sequence[tuple[Any, Tensor]], /
+) -> tuple[bytes, list[Any], list[Any], list[Tensor], list[float]] | None: ...
+def jump(
+    trace: Trace,
+    values: object,
+    start: Entry,
+    end: Entry,
+    scalars: Sequence[float],
+    held: Sequence[tuple[int, Meta]],
+    /,
+) -> Sequence[Tensor] | None: ...
 def propagate(
     starts: Sequence[tuple[Any, Tensor]],
     retain: bool,

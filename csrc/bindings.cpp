@@ -189,6 +189,7 @@ PYBIND11_MODULE(_pyconv, module) {
   pyconv::recorder::bind_replay(module);
   pyconv::recorder::bind_tensors(module);
   pyconv::recorder::bind_backward(module);
+  pyconv::recorder::bind_shortcut(module);
 #define PYCONV_NAME(name, ...) #name,
   module.attr("map_ops") = py::tuple(py::cast(std::vector<std::string>{"load", "scalar", PYCONV_MAP_OPS(PYCONV_NAME)}));
 #ifdef PYCONV_WITH_GPU

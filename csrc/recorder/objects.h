@@ -5,6 +5,8 @@
 #include <pybind11/pybind11.h>
 #include <structmember.h>
 
+#include <utility>
+
 #include "gil.h"
 
 namespace pyconv::recorder {
@@ -33,9 +35,9 @@ class Slot {
     offset_ = reinterpret_cast<PyMemberDescrObject*>(member.release().ptr())->d_member->offset;
   }
 
-  py::object operator()(py::handle object) const {
+  [[gnu::always_inline]] py::object operator()(py::handle object) const {
     PyObject* value = at(object);
-    if (!value) throw py::attribute_error(name_);
+    if (!value) refuse_unset();
     return py::reinterpret_borrow<py::object>(value);
   }
   Py_ssize_t integer(py::handle object) const {
@@ -43,15 +45,26 @@ class Slot {
     if (number == -1 && PyErr_Occurred()) throw py::error_already_set();
     return number;
   }
-  bool is_true(py::handle object) const { return at(object) == Py_True; }
-  void set(py::handle object, py::handle value) const { Py_XSETREF(at(object), value.inc_ref().ptr()); }
+  [[gnu::always_inline]] bool holds(py::handle object, py::handle value) const { return at(object) == value.ptr(); }
+  [[gnu::always_inline]] bool is_true(py::handle object) const { return holds(object, Py_True); }
+  [[gnu::always_inline]] bool is_none(py::handle object) const { return holds(object, Py_None); }
+  [[gnu::always_inline]] void set(py::handle object, py::handle value) const {
+    PyObject*& place = at(object);
+    Py_XDECREF(std::exchange(place, value.inc_ref().ptr()));
+  }
 
  private:
-  PyObject*& at(py::handle object) const {
-    if (!owner_ || !PyObject_TypeCheck(object.ptr(), owner_)) {
-      throw py::type_error(std::string("expected a Tensor, got ") + Py_TYPE(object.ptr())->tp_name);
+  [[gnu::always_inline]] PyObject*& at(py::handle object) const {
+    // A class with slots is always among the bases that give an instance its layout.
+    const PyTypeObject* type = Py_TYPE(object.ptr());
+    while (type != owner_) {
+      if (type = type->tp_base; !type) refuse_type(object);
     }
     return *reinterpret_cast<PyObject**>(reinterpret_cast<char*>(object.ptr()) + offset_);
+  }
+  [[noreturn, gnu::noinline]] void refuse_unset() const { throw py::attribute_error(name_); }
+  [[noreturn, gnu::noinline]] static void refuse_type(py::handle object) {
+    throw py::type_error(std::string("expected a Tensor, got ") + Py_TYPE(object.ptr())->tp_name);
   }
 
   const char* name_ = "";
@@ -83,6 +96,8 @@ inline py::handle lookup(py::handle table, py::handle key) {
   if (!found && PyErr_Occurred()) throw py::error_already_set();
   return found;
 }
+
+inline bool equal(py::handle a, py::handle b) { return a.is(b) || a.equal(b); }
 
 inline void append(py::handle list, py::handle item) {
   if (PyList_Append(list.ptr(), item.ptr())) throw py::error_already_set();

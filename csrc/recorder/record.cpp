@@ -21,17 +21,39 @@ py::object enlist(py::handle current, py::handle item) {
   return slot;
 }
 
+// A loop leaves each entry as it did the last time, and comparing with that is quicker than hashing a key.
+py::object recent_child(py::handle current, py::handle op) {
+  const py::object child = entry.recent(trace.entry(current));
+  const bool alike = !child.is_none() && entry.op.is_none(child) == op.is_none() && equal(entry.op(child), op);
+  return alike ? child : py::object();
+}
+
+py::object known_child(py::handle current, py::handle key) {
+  const py::object parent = trace.entry(current);
+  auto child = py::reinterpret_borrow<py::object>(lookup(entry.children(parent), key));
+  if (child) entry.recent.set(parent, child);
+  return child;
+}
+
+bool takes(py::handle child, const Items& inputs) {
+  const Items slots(entry.args(child));
+  if (slots.size() != inputs.size()) return false;
+  for (Py_ssize_t i = 0; i < inputs.size(); ++i) {
+    if (inputs[i].is_none() ? !slots[i].is_none() : !equal(slots[i], value.slot(inputs[i]))) return false;
+  }
+  return true;
+}
+
 void enter(py::handle current, py::handle place, py::handle input) {
   const py::object meta = value.meta(input);
-  if (value.buffer(input).is_none() || !device_of(meta).is(place)) call(python.admit, current, input);
-  const py::object buffer = value.buffer(input);
-  const py::tuple key(2);
-  put(key, 0, meta);
-  put(key, 1, value.strides(input));
-  auto next = py::reinterpret_borrow<py::object>(lookup(entry.children(trace.entry(current)), key));
-  if (!next) {
+  if (value.buffer.is_none(input) || !device_of(meta).is(place)) call(python.admit, current, input);
+  const py::object buffer = value.buffer(input), strides = value.strides(input);
+  py::object next = recent_child(current, Py_None);
+  if (!next || !equal(Items(entry.metas(next))[0], meta) || !equal(entry.strides(next), strides)) {
+    const py::tuple key = py::make_tuple(meta, strides);
     const Mark mark(current);
-    next = call(python.grow_input, current, mark.at, key, input);
+    next = known_child(current, key);
+    if (!next) next = call(python.grow_input, current, mark.at, key, input);
     if (mark.moved()) return;
   }
   trace.input_bytes.set(current, py::int_(trace.input_bytes.integer(current) + as_buffer(buffer).nbytes));
@@ -53,18 +75,25 @@ py::object record_entry(const Arguments& arguments) {
 
 // Op.__new__: a tuple of the class and its attributes.
 py::object new_op(const Arguments& arguments) {
-  static const py::handle fields = interned("_fields"), complete = interned("_complete");
+  static const py::handle fields = interned("_fields"), defaults = interned("_defaults"),
+                          complete = interned("_complete");
   const py::handle type = arguments[0];
   if (!PyType_Check(type.ptr()) || !PyType_IsSubtype(reinterpret_cast<PyTypeObject*>(type.ptr()), &PyTuple_Type)) {
     throw py::type_error("expected a subclass of Op");
   }
-  if (arguments.keywords || arguments.count != Items(py::getattr(type, fields)).size() + 1) {
+  const Items names(py::getattr(type, fields));
+  const py::tuple parts(names.size() + 1), one(1);
+  bool plain = !arguments.keywords && arguments.count <= names.size() + 1;
+  for (Py_ssize_t i = 0; plain && i <= names.size(); ++i) {
+    const py::handle part = i < arguments.count ? arguments[i] : lookup(py::getattr(type, defaults), names[i - 1]);
+    plain = bool(part);
+    if (plain) put(parts, i, part);
+  }
+  if (!plain) {
     const py::object method = py::getattr(type, complete);
     return run_python(PyObject_Vectorcall, method.ptr(), arguments.values + 1, arguments.count - 1, arguments.keywords);
   }
   auto* kind = reinterpret_cast<PyTypeObject*>(type.ptr());
-  const py::tuple parts(arguments.count), one(1);
-  for (Py_ssize_t i = 0; i < arguments.count; ++i) put(parts, i, arguments[i]);
   put(one, 0, parts);
   return owned(PyTuple_Type.tp_new(kind, one.ptr(), nullptr));
 }
@@ -84,7 +113,8 @@ void connect(const py::dict& names) {
   trace = {{t, "entry"},     {t, "values"},   {t, "inputs"},  {t, "input_slots"}, {t, "input_bytes"},
            {t, "scalars"},   {t, "replaced"}, {t, "weights"}, {t, "training"},    {t, "step_ended"},
            {t, "capturing"}, {t, "novelty"},  {t, "on_cpu"},  {t, "thread"}};
-  entry = {{e, "children"}, {e, "metas"}, {e, "calls"}, {e, "programs"}};
+  entry = {{e, "children"}, {e, "recent"}, {e, "op"},       {e, "args"},    {e, "metas"},
+           {e, "strides"},  {e, "calls"},  {e, "slot_end"}, {e, "programs"}};
   traces = global(names, "traces");
   python.trace_of = global(names, "trace_of");
   python.change_thread = global(names, "_change_thread");
@@ -104,6 +134,14 @@ void connect(const py::dict& names) {
 
 }  // namespace
 
+py::object pending_value(py::handle current, py::handle meta) {
+  py::object result = blank(value.type);
+  value.meta.set(result, meta);
+  value.buffer.set(result, Py_None);
+  enlist(current, result);
+  return result;
+}
+
 py::tuple record(py::handle op, const Items& inputs, py::handle scalars, py::handle place, bool training) {
   const Locked locked;
   const Items numbers(scalars);
@@ -113,33 +151,27 @@ py::tuple record(py::handle op, const Items& inputs, py::handle scalars, py::han
   // Before the call rather than after it: by now the values that the last call superseded are gone.
   if (is_full(current)) call(python.relieve, current);
 
-  const py::tuple key(inputs.size() + 1);
-  put(key, 0, op);
   const Mark start(current);
-  for (Py_ssize_t i = 0; i < inputs.size(); ++i) {
-    const py::handle input = inputs[i];
-    while (!input.is_none() && !value.trace(input).is(current)) enter(current, place, input);
-    put(key, i + 1, input.is_none() ? py::none() : value.slot(input));
+  for (py::handle input : inputs) {
+    while (!input.is_none() && !value.trace.holds(input, current)) enter(current, place, input);
   }
   if (start.flushed()) return record(op, inputs, scalars, place, training);
-  auto next = py::reinterpret_borrow<py::object>(lookup(entry.children(trace.entry(current)), key));
-  if (!next) {
-    const py::tuple given(inputs.size());
-    for (Py_ssize_t i = 0; i < inputs.size(); ++i) put(given, i, inputs[i]);
+  py::object next = recent_child(current, op);
+  if (!next || !takes(next, inputs)) {
+    const py::tuple key(inputs.size() + 1);
+    put(key, 0, op);
+    for (Py_ssize_t i = 0; i < inputs.size(); ++i) {
+      put(key, i + 1, inputs[i].is_none() ? py::none() : value.slot(inputs[i]));
+    }
     const Mark mark(current);
-    next = call(python.grow, current, mark.at, key, given, py::int_(numbers.size()));
+    next = known_child(current, key);
+    if (!next) next = call(python.grow, current, mark.at, key, inputs.tuple(), py::int_(numbers.size()));
     if (mark.moved()) return record(op, inputs, scalars, place, training);
   }
 
   const Items metas(entry.metas(next));
   const py::tuple results(metas.size());
-  for (Py_ssize_t i = 0; i < metas.size(); ++i) {
-    const py::object result = blank(value.type);
-    value.meta.set(result, metas[i]);
-    value.buffer.set(result, Py_None);
-    enlist(current, result);
-    put(results, i, result);
-  }
+  for (Py_ssize_t i = 0; i < metas.size(); ++i) put(results, i, pending_value(current, metas[i]));
   for (py::handle number : numbers) append(trace.scalars(current), number);
   trace.entry.set(current, next);
   if (training) trace.training.set(current, Py_True);

@@ -16,8 +16,13 @@ inline struct TraceClass {
 } trace;
 
 inline struct EntryClass {
-  Slot children, metas, calls, programs;
+  Slot children, recent, op, args, metas, strides, calls, slot_end, programs;
 } entry;
+
+inline struct CellClass {
+  py::handle type;
+  Slot value, version;
+} cell;
 
 inline struct TensorClass {
   Slot cell, meta, view, requires_grad, node, index, grad;
@@ -54,6 +59,11 @@ struct Mark {
 inline py::handle dtype_of(py::handle meta) { return Items(meta)[1]; }
 inline py::handle device_of(py::handle meta) { return Items(meta)[2]; }
 
+// None for a view, and for memory that NumPy can see.
+inline py::object plain_value(py::handle x) { return tensor.view.is_none(x) ? cell.value(tensor.cell(x)) : py::none(); }
+
+py::object pending_value(py::handle current, py::handle meta);
+py::object wrap(py::handle content);
 py::tuple record(py::handle op, const Items& inputs, py::handle scalars, py::handle place, bool training);
 void claim(py::handle current);
 void note_write(py::handle old_value, py::handle new_value);
@@ -63,5 +73,6 @@ void bind_record(py::module_& module);
 void bind_replay(py::module_& module);
 void bind_tensors(py::module_& module);
 void bind_backward(py::module_& module);
+void bind_shortcut(py::module_& module);
 
 }  // namespace pyconv::recorder

@@ -6,35 +6,25 @@ namespace {
 
 struct {
   py::handle type;
-  Slot value, version;
-} cell;
+  Slot root, steps, strides, base, version;
+} view;
 
 struct {
-  py::handle base, modes, cpu, resolve, follow_base, flush;
+  py::handle base, modes, cpu, resolve, follow_base, describe_view, flush;
 } python;
 
-py::object handle(py::handle shared, py::handle meta, py::handle view, py::handle type) {
+py::object handle(py::handle shared, py::handle meta, py::handle window, py::handle type) {
   static const py::handle concrete = interned("_concrete");
   if (!python.base) throw py::type_error("import pyconv first");
   py::object x = type.is_none() ? blank(py::getattr(python.base, concrete)) : blank(type);
   tensor.cell.set(x, shared);
   tensor.meta.set(x, meta);
-  tensor.view.set(x, view);
+  tensor.view.set(x, window);
   tensor.node.set(x, Py_None);
   tensor.grad.set(x, Py_None);
   tensor.requires_grad.set(x, Py_False);
   return x;
 }
-
-py::object wrap(py::handle content) {
-  const py::object shared = blank(cell.type);
-  cell.value.set(shared, content);
-  cell.version.set(shared, py::int_(0));
-  return handle(shared, value.meta(content), Py_None, Py_None);
-}
-
-// None for a view, and for memory that NumPy can see.
-py::object plain_value(py::handle x) { return tensor.view(x).is_none() ? cell.value(tensor.cell(x)) : py::none(); }
 
 py::object value_of(py::handle x, py::handle borrowed) {
   py::object content = plain_value(x);
@@ -89,15 +79,20 @@ void save(py::handle made, const Items& inputs, const Items& outputs) {
   }
 }
 
-bool is_tracked(const Items& inputs) {
+bool grad_is_enabled() {
   static const py::handle grad = interned("grad");
+  return py::getattr(python.modes, grad).ptr() == Py_True;
+}
+
+bool is_tracked(const Items& inputs) {
   bool tracked = false;
   for (py::handle x : inputs) {
     if (x.is_none()) continue;
-    if (!tensor.view(x).is_none()) call(python.follow_base, x);
+    const py::object window = tensor.view(x);
+    if (!window.is_none() && !equal(view.version(window), cell.version(tensor.cell(x)))) call(python.follow_base, x);
     tracked |= tensor.requires_grad.is_true(x);
   }
-  return tracked && py::getattr(python.modes, grad).ptr() == Py_True;
+  return tracked && grad_is_enabled();
 }
 
 py::object apply_many(const Arguments& arguments) {
@@ -130,15 +125,78 @@ py::object apply(const Arguments& arguments) {
   return py::reinterpret_borrow<py::object>(Items(apply_many(arguments))[0]);
 }
 
-py::object rebind(const Arguments& arguments) {
-  const py::handle x = arguments[0], content = arguments[1];
+bool rebind(py::handle x, py::handle content) {
   const py::object old = plain_value(x);
-  if (old.is_none()) return py::bool_(false);
+  if (old.is_none()) return false;
   note_write(old, content);
   cell.value.set(tensor.cell(x), content);
-  return py::bool_(true);
+  return true;
 }
 
+py::object apply_to_targets(const Arguments& arguments) {
+  const py::handle source = arguments[1];
+  const Items targets(arguments[2]);
+  const py::tuple contents(1 + targets.size());
+  put(contents, 0, value_of(source, Py_None));
+  for (Py_ssize_t i = 0; i < targets.size(); ++i) {
+    put(contents, i + 1, targets[i].is_none() ? py::none() : value_of(targets[i], Py_None));
+  }
+  const Items results(record(arguments[0], Items(contents), arguments[3], device_of(tensor.meta(source)), true));
+  py::list left;
+  Py_ssize_t next = 0;
+  for (py::handle target : targets) {
+    if (target.is_none()) continue;
+    const py::handle result = results[next++];
+    if (!rebind(target, result)) append(left, py::make_tuple(target, wrap(result)));
+  }
+  return left;
+}
+
+// The steps of `outer`, and then one more. The last two become one if no gradient must pass between them.
+py::object steps_after(py::handle outer, py::handle op, py::handle scalars, bool may_merge) {
+  static const py::handle after = interned("after");
+  py::object step = py::make_tuple(op, scalars);
+  const Items earlier(outer.is_none() ? py::tuple() : view.steps(outer));
+  Py_ssize_t kept = earlier.size();
+  if (kept && may_merge) {
+    const Items last(earlier[kept - 1]);
+    const py::object merged = call(py::getattr(op, after), scalars, last[0], last[1]);
+    if (!merged.is_none()) step = merged, --kept;
+  }
+  py::tuple steps(kept + 1);
+  for (Py_ssize_t i = 0; i < kept; ++i) put(steps, i, earlier[i]);
+  put(steps, kept, step);
+  return steps;
+}
+
+py::object view_of(const Arguments& arguments) {
+  const py::handle x = arguments[0], op = arguments[1], given = arguments.optional(2, "scalars");
+  const py::object scalars = given.is_none() ? py::tuple() : py::reinterpret_borrow<py::object>(given);
+  const py::object outer = tensor.view(x), meta = tensor.meta(x), shared = tensor.cell(x);
+  const Items inputs(py::make_tuple(x));
+  const Items described(call(python.describe_view, op, meta, outer.is_none() ? outer : view.strides(outer)));
+  if (described[1].is_none()) {
+    PyObject* const copy[] = {op.ptr(), inputs.tuple().ptr(), scalars.ptr()};
+    return apply({copy, 3, nullptr});
+  }
+  const bool enabled = grad_is_enabled();
+  const py::object base =
+      outer.is_none() || view.base.is_none(outer) ? py::reinterpret_borrow<py::object>(x) : view.base(outer);
+  const py::object window = blank(view.type);
+  view.root.set(window, outer.is_none() ? meta : view.root(outer));
+  view.steps.set(window, steps_after(outer, op, scalars, !base.is(x) || !enabled));
+  view.strides.set(window, described[1]);
+  view.base.set(window, enabled ? base : py::none());
+  view.version.set(window, cell.version(shared));
+  py::object result = handle(shared, described[0], window, Py_None);
+  if (enabled && is_tracked(inputs)) link(op, inputs, scalars, Items(py::make_tuple(result)));
+  return result;
+}
+
+py::object tracks(const Arguments& a) {
+  return py::bool_(grad_is_enabled() && is_tracked(Items(py::make_tuple(a[0]))));
+}
+py::object rebind_entry(const Arguments& a) { return py::bool_(rebind(a[0], a[1])); }
 py::object handle_entry(const Arguments& a) { return handle(a[0], a[1], a.optional(2, "view"), a.optional(3, "kind")); }
 py::object wrap_entry(const Arguments& a) { return wrap(a[0]); }
 py::object value_of_entry(const Arguments& a) { return value_of(a[0], Py_None); }
@@ -148,6 +206,8 @@ void connect(const py::dict& names) {
   const py::handle base = global(names, "TensorBase"), cells = global(names, "Cell"), nodes = global(names, "Node");
   tensor = {{base, "_cell"}, {base, "_meta"},  {base, "_view"}, {base, "_requires_grad"},
             {base, "_node"}, {base, "_index"}, {base, "_grad"}};
+  const py::handle views = global(names, "View");
+  view = {views, {views, "root"}, {views, "steps"}, {views, "strides"}, {views, "base"}, {views, "version"}};
   cell = {cells, {cells, "value"}, {cells, "version"}};
   node = {nodes,
           {nodes, "op"},
@@ -163,10 +223,18 @@ void connect(const py::dict& names) {
             global(names, "CPU"),
             global(names, "_resolve"),
             global(names, "follow_base"),
+            global(names, "_describe_view"),
             py::object(names["recorder"].attr("flush")).release()};
 }
 
 }  // namespace
+
+py::object wrap(py::handle content) {
+  const py::object shared = blank(cell.type);
+  cell.value.set(shared, content);
+  cell.version.set(shared, py::int_(0));
+  return handle(shared, value.meta(content), Py_None, Py_None);
+}
 
 void bind_tensors(py::module_& module) {
   module.def("connect_tensors", connect);
@@ -174,7 +242,10 @@ void bind_tensors(py::module_& module) {
   define<wrap_entry>(module, "wrap");
   define<value_of_entry>(module, "value_of");
   define<link_entry>(module, "link");
-  define<rebind>(module, "rebind");
+  define<rebind_entry>(module, "rebind");
+  define<tracks>(module, "tracks");
+  define<view_of>(module, "view_of");
+  define<apply_to_targets>(module, "apply_to_targets");
   define<apply_many>(module, "apply_many");
   define<apply>(module, "apply");
 }

@@ -9,6 +9,7 @@ from weakref import WeakValueDictionary
 
 import _pyconv
 
+from pyconv.autograd import shortcut
 from pyconv.engine import recorder
 from pyconv.engine.op import Meta
 from pyconv.ops.base import Node, TensorBase, apply, follow_base, value_of, wrap
@@ -144,9 +145,10 @@ def _walk(
             arrived[node] = grads
         return useful is None or node in useful
 
+    walk = functools.partial(_pyconv.propagate, starts, bool(retain), _add, _conform, visit, useful is not None)
     autocast, modes.autocast = modes.autocast, {}
     try:
-        reached = _pyconv.propagate(starts, bool(retain), _add, _conform, visit, useful is not None)
+        reached = shortcut.through(starts, bool(retain), walk) if wanted is None else walk()
     finally:
         modes.autocast = autocast
 

@@ -53,6 +53,8 @@ class Custom(Op):
     context: FunctionCtx
     tensor_at: tuple[bool, ...]  # which of forward's results are tensors
 
+    steady_gradient = False
+
     def gradient(self, call: Node, *grads: Tensor | None) -> Sequence[Any]:
         given = iter(
             filled(meta.shape, 0, meta.dtype, meta.device) if grad is None and self.context._materialize else grad

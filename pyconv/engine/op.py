@@ -82,6 +82,8 @@ class Op(tuple[Any, ...]):
     _fields: ClassVar[tuple[str, ...]] = ()
     _defaults: ClassVar[dict[str, Any]] = {}
     repeatable: ClassVar[bool] = True  # false if other processes take part: after a failure it must not run again
+    steady_gradient: ClassVar[bool] = True  # equal calls have equal gradient calls, so a repeat may skip the rule
+    passes_scalars: ClassVar[bool] = False  # `gradient` hands its scalars on to other calls, and never looks at them
 
     def __init_subclass__(cls) -> None:
         for name, annotation in inspect.get_annotations(cls).items():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Hashable, Sequence
+from typing import Any
 
 from pyconv.engine.graph import Graph, Var
 from pyconv.engine.layout import Ints
@@ -13,7 +14,10 @@ from pyconv.engine.planner import Program
 class Entry:
     """A call or, without an `op`, the arrival of an input. Values are numbered in order of arrival: their slots."""
 
-    __slots__ = ("args", "calls", "children", "metas", "op", "parent", "programs", "scalar_end", "slot_end", "strides")
+    __slots__ = (
+        *("args", "calls", "children", "metas", "op", "parent", "programs", "recent", "scalar_end", "shortcuts"),
+        *("slot_end", "strides"),
+    )
 
     def __init__(
         self,
@@ -29,6 +33,8 @@ class Entry:
         self.scalar_end: int = scalar_count + (parent.scalar_end if parent else 0)
         self.calls: int = (op is not None) + (parent.calls if parent else 0)
         self.children: dict[Hashable, Entry] = {}
+        self.recent: Entry | None = None  # the child that was taken last
+        self.shortcuts: dict[Hashable, Any] | None = None  # to the ends of the backward passes that began here
         self.programs: dict[bytes, Program] = {}  # by the slots that are still held
 
     def path(self) -> list[Entry]:

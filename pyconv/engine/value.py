@@ -53,7 +53,12 @@ class Value:
             _pyconv.download(self.buffer, memory)
         if len(shape) < 2:
             return np.ndarray(shape, dtype.storage, memory)
-        return np.ndarray(shape, dtype.storage, memory, 0, [stride * dtype.itemsize for stride in self.strides])
+        return np.ndarray(shape, dtype.storage, memory, 0, _in_bytes(self.strides, dtype.itemsize))
+
+
+@functools.lru_cache(maxsize=1024)
+def _in_bytes(strides: Ints, itemsize: int) -> Ints:
+    return tuple(stride * itemsize for stride in strides)
 
 
 def from_host(array: NDArray[Any], dtype: dtypes.dtype, place: device = CPU, *, copy: bool) -> Value:
@@ -62,8 +67,10 @@ def from_host(array: NDArray[Any], dtype: dtypes.dtype, place: device = CPU, *, 
     ordered = array.transpose(order)
     if place is not CPU:
         return Value.on(_pyconv.upload(np.ascontiguousarray(ordered), place.native), meta, strides)
-    if not copy and dense and array.flags.writeable and array.ctypes.data % 16 == 0:
-        return Value.on(_pyconv.Buffer.borrow(ordered), meta, strides)
+    if not copy and dense and (flags := array.flags).writeable and flags.aligned:
+        buffer = _pyconv.Buffer.borrow(ordered)
+        if buffer.address % 16 == 0:
+            return Value.on(buffer, meta, strides)
     value = Value.on(_pyconv.Buffer(CPU.native, array.nbytes), meta, strides)
     value.host()[...] = array
     return value

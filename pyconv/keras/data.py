@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 from collections.abc import Generator, Iterable, Iterator, Sized
+from operator import itemgetter
 from threading import Event
 from typing import Any
 
@@ -12,7 +13,7 @@ import numpy as np
 
 from pyconv._arguments import positive_integer
 from pyconv._tensor import Tensor
-from pyconv.keras.tensors import is_list
+from pyconv.keras.tensors import adopted, is_list
 from pyconv.utils.data import DataLoader, Dataset, IterableDataset
 from pyconv.utils.data.reader import BatchReader
 
@@ -21,8 +22,8 @@ Batch = tuple[Any, Any, Any]  # inputs, targets and sample weights; the last two
 
 def nested(function: Any, data: Any) -> Any:
     """Apply a function to each array of a tuple or list of them, or of such lists."""
-    if isinstance(data, list | tuple):
-        return type(data)(nested(function, item) for item in data)
+    if isinstance(data, (list, tuple)):
+        return type(data)([nested(function, item) for item in data])
     return None if data is None else function(data)
 
 
@@ -48,6 +49,8 @@ class Samples(Dataset[Any], BatchReader):
 class Arrays(Samples):
     """Rows of arrays in memory. They are converted a batch at a time, so there is never a second copy of all."""
 
+    draws = False
+
     def __init__(self, *parts: Any) -> None:
         def as_rows(data: Any) -> Any:
             if isinstance(data, dict):
@@ -67,7 +70,10 @@ class Arrays(Samples):
         return self.count
 
     def read(self, indices: np.ndarray, rng: np.random.Generator, stop: Event) -> Any:
-        return nested(lambda array: array[indices], self.parts)
+        return nested(itemgetter(indices), self.parts)
+
+    def batch(self, raw: Any) -> Any:
+        return nested(adopted, raw)
 
 
 class PyDataset:

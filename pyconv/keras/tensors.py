@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -25,19 +26,28 @@ def default_device() -> pyconv.device:
 def as_tensor(data: Any, device: pyconv.device) -> Any:
     """A tensor on `device`, or a list of them for a list of arrays. An array's floats become float32."""
     if isinstance(data, Tensor):
-        return data if data.device is device else data.to(device)
+        return data if data._meta.device is device else data.to(device)
     if is_list(data):
         return [as_tensor(item, device) for item in data]
     array = np.asarray(data)
-    if array.dtype.kind not in "biuf":
-        kind = type(data).__name__ if array.dtype == object else array.dtype
+    return as_tensor(Tensor._adopt(np.array(array, _stored_type(array.dtype, type(data)), order="C")), device)
+
+
+def adopted(rows: Any) -> Any:
+    """`as_tensor` on the CPU, for an array that nobody else holds. A tensor stays as it is."""
+    if isinstance(rows, Tensor):
+        return rows
+    return Tensor._adopt(np.asarray(rows, _stored_type(rows.dtype, np.ndarray), order="C"))
+
+
+@functools.lru_cache(maxsize=64)
+def _stored_type(kind: np.dtype[Any], container: type) -> Any:
+    if kind.kind not in "biuf":
+        given = container.__name__ if kind.kind == "O" else kind
         raise TypeError(
-            f"expected an array of numbers, got {kind}; number the classes from 0, and pass inputs in a list"
+            f"expected an array of numbers, got {given}; number the classes from 0, and pass inputs in a list"
         )
-    stored: Any = (
-        np.float32 if array.dtype.kind == "f" else array.dtype if array.dtype in (np.uint8, bool) else np.int64
-    )
-    return as_tensor(Tensor._adopt(np.array(array, stored, order="C")), device)
+    return np.float32 if kind.kind == "f" else kind if kind in (np.uint8, bool) else np.int64
 
 
 def as_array(data: Any) -> np.ndarray:
@@ -47,21 +57,21 @@ def as_array(data: Any) -> np.ndarray:
 
 def is_list(data: Any) -> bool:
     """Whether `data` is several arrays, and not one written as nested lists."""
-    return isinstance(data, list | tuple) and bool(data) and all(getattr(x, "ndim", 0) for x in data)
+    return isinstance(data, (list, tuple)) and bool(data) and all(getattr(x, "ndim", 0) for x in data)
 
 
 def as_list(items: Any) -> list[Any]:
-    return list(items) if isinstance(items, list | tuple) else [items]
+    return list(items) if isinstance(items, (list, tuple)) else [items]
 
 
 def remember(y: Tensor, name: str, origin: Any) -> Tensor:
     """Note on `y` what it was made from. The note lapses if `y` is written to."""
-    vars(y)[name] = origin, y._cell.value
+    y.__dict__[name] = origin, y._cell.value
     return y
 
 
 def recall(y: Tensor, name: str) -> Any:
-    origin, value = vars(y).get(name, (None, None))
+    origin, value = y.__dict__.get(name, (None, None))
     return origin if value is y._cell.value else None
 
 
@@ -72,7 +82,7 @@ def channels_last(maps: Tensor) -> Tensor:
 
 def channels_first(x: Tensor) -> Tensor:
     """The inverse of `channels_last`. It undoes the view, so layers record the very calls of `nn`'s, and fuse alike."""
-    if x.ndim != 4:
+    if len(x._meta.shape) != 4:
         raise ValueError(
             f"expected images of shape (batch, height, width, channels), got {tuple(x.shape)}; "
             "give grey images their one channel with x[..., None]"
@@ -83,6 +93,6 @@ def channels_first(x: Tensor) -> Tensor:
 
 def elementwise(function: Callable[..., Tensor], *inputs: Tensor) -> Tensor:
     """Apply a function to which the order of dimensions is nothing, in the order that fuses."""
-    if {x.ndim for x in inputs} == {4}:
+    if {len(x._meta.shape) for x in inputs} == {4}:
         return channels_last(function(*map(channels_first, inputs)))
     return function(*inputs)

@@ -8,14 +8,19 @@ The functions that run on every call are native (csrc/recorder/tensors.cpp):
 - `apply(op, tensors, scalars)` records a call and gives its first result, and `apply_many` all. None stands for an
   absent tensor. A call without tensors needs `place`. `fuses` marks an operation that gains more from staying
   pending than a copy of its NumPy-visible inputs costs.
+- `apply_to_targets(op, source, targets, scalars)` records a call on them all, and rebinds each target to its result.
+  It returns the pairs of a target and a result that `rebind` refused.
+- `view_of(x, op, scalars)` shares the memory of `x` and records nothing, or copies where no strides can show it.
 - `value_of(x)` is the value that a tensor has now, and `wrap(value)` a new tensor on a value.
 - `handle(cell, meta, view)` is a new tensor on a cell, with no gradient history.
 - `rebind(x, value)` points the cell at another value, and is false for a view or shared memory.
+- `tracks(x)` says whether a call on `x` would join the autograd graph.
 - `link(op, inputs, scalars, results)` adds a node to the autograd graph.
 """
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from operator import index as _as_index
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -24,21 +29,24 @@ import _pyconv
 import numpy as np
 from _pyconv import apply as apply
 from _pyconv import apply_many as apply_many
+from _pyconv import apply_to_targets as apply_to_targets
 from _pyconv import handle as handle
 from _pyconv import link as link
 from _pyconv import rebind as rebind
+from _pyconv import tracks as tracks
 from _pyconv import value_of as value_of
+from _pyconv import view_of as view_of
 from _pyconv import wrap as wrap
 from numpy.typing import NDArray
 
 from pyconv import dtypes
 from pyconv.devices import CPU, device
 from pyconv.engine import recorder
-from pyconv.engine.layout import Ints
+from pyconv.engine.layout import Ints, dense_strides
 from pyconv.engine.op import Meta, Op, Size
 from pyconv.engine.recorder import record
 from pyconv.engine.value import Value, from_host
-from pyconv.ops.modes import modes
+from pyconv.ops.modes import modes as modes  # the native code reads it here
 from pyconv.ops.storage import Cell
 
 if TYPE_CHECKING:
@@ -180,6 +188,11 @@ class TensorBase:
         return array
 
 
+@functools.lru_cache(maxsize=4096)
+def _describe_view(op: ViewOp, meta: Meta, strides: Ints | None) -> tuple[Meta, Ints | None]:
+    return op.results(meta)[0], op.strides(meta.shape, dense_strides(meta.shape) if strides is None else strides)
+
+
 def _resolve(x: TensorBase, borrowed: list[Value] | None) -> Value:
     """`value_of` a view or of shared memory. A caller that runs the work at once passes a list, to spare a copy."""
     cell, view = x._cell, x._view
@@ -213,14 +226,6 @@ def follow_base(x: TensorBase) -> None:
         x._node, x._index, x._requires_grad = source._node, 0, True
 
 
-def tracks(x: TensorBase | None) -> bool:
-    """Whether a call on `x` would join the autograd graph."""
-    if x is None or not modes.grad:
-        return False
-    follow_base(x)
-    return x._requires_grad
-
-
 def meta_of(name: str, x: Any) -> Meta:
     """The description of an argument of the function `name` that must be a tensor."""
     if not isinstance(x, TensorBase):
@@ -250,6 +255,8 @@ def as_pair(name: str, sizes: Sizes) -> Pair:
     """A (height, width) argument, given as one integer or two."""
     if type(sizes) is int:
         return sizes, sizes
+    if type(sizes) is tuple and len(sizes) == 2 and type(sizes[0]) is type(sizes[1]) is int:
+        return sizes
     given = as_shape((sizes,))
     if len(given) not in (1, 2):
         raise ValueError(f"{name} must be one integer or two, got {sizes!r}")

@@ -227,6 +227,8 @@ def parse_to(*args: Any, **named: Any) -> tuple[DeviceLike | None, dtypes.dtype 
 
 def to(self: Tensor, *args: Any, copy: bool = False, **named: Any) -> Tensor:
     """This tensor on another device, in another type, or both. It is returned as it is if nothing changes."""
+    if len(args) == 1 and args[0] is self._meta.device and not (copy or named):
+        return self
     place, dtype = parse_to(*args, **named)
     target = self._meta.device if place is None else devices.resolve(place)
     result = self

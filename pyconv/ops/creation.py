@@ -74,6 +74,8 @@ def full(
 
 def _constant(name: str, doc: str, number: float) -> Callable[..., Tensor]:
     def create(*sizes: Any, size: Sequence[int] | None = None, **options: Any) -> Tensor:
+        if size is None and not options:
+            return filled(as_shape(sizes), number, dtypes.default(), devices.or_default(None))
         return full(as_shape(sizes) if size is None else size, number, **options)
 
     return documented(create, name, f"{doc} Takes the options of `full`.")

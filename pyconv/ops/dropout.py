@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 class Dropout(Op):
     """Its scalars are p, the seed and the offset."""
 
+    passes_scalars = True
+
     def infer(self, x: Meta) -> Meta:
         if not x.dtype.is_floating_point:
             raise RuntimeError(f"dropout: expected a floating-point input, got {x.dtype}; use .float()")

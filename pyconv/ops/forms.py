@@ -24,6 +24,8 @@ def flexible(function: Function) -> Function:
 
     @functools.wraps(function)
     def call(*args: Any, **named: Any) -> Any:
+        if not named:
+            return function(*args)
         if _SPECIAL.isdisjoint(named):
             return function(*args, **named)
         out = named.pop("out", None)

@@ -115,6 +115,10 @@ def getitem(self: Tensor, key: Any) -> Tensor:
     """`self[key]`, with NumPy's rules."""
     if type(key) is int:
         return views.select(self, 0, key)
+    if type(key) is tuple and set(map(type, key)) == {int} and len(key) <= len(self._meta.shape):
+        for index in key:
+            self = views.select(self, 0, index)
+        return self
     selection = _select(self, key)
     x = selection.view
     if not selection.tensors:

@@ -97,17 +97,18 @@ def _autocast(*operands: Any) -> Sequence[Any]:
     return [cast(x, kind) if kind and x is not None and x.dtype in eligible else x for x in operands]
 
 
-_LINEAR = Matmul(transpose_b=True, layer=True)
+_PRODUCT, _LINEAR = Matmul(), Matmul(transpose_b=True, layer=True)
 
 
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`input @ weight.T + bias`, over the last dimension of `input`."""
     x, weight, bias = layer_operands("linear", input, weight, bias)
-    if weight.ndim != 2 or not x.ndim:
+    rank = len(x._meta.shape)
+    if len(weight._meta.shape) != 2 or not rank:
         raise RuntimeError(f"linear: expected a 2-D weight and an input, got {list(weight.shape)} and {list(x.shape)}")
     if bias is not None and 0 in weight._meta.shape:  # the kernel, which adds the bias, would not run
         return linear(x, weight) + bias
-    if x.ndim == 2:
+    if rank == 2:
         return apply(_LINEAR, (x, weight, bias), fuses=True)
     rows = reshape(x, math.prod(x.shape[:-1]), x.shape[-1])
     return reshape(apply(_LINEAR, (rows, weight, bias), fuses=True), *x.shape[:-1], weight.shape[0])
@@ -118,6 +119,9 @@ def matmul(input: Tensor, other: Tensor) -> Tensor:
     """The matrix product, with NumPy's rules for vectors and for broadcasting batches."""
     if not isinstance(input, TensorBase) or not isinstance(other, TensorBase):
         raise TypeError(f"matmul expected tensors, got {type(input).__name__} and {type(other).__name__}")
+    if len(input._meta.shape) == len(other._meta.shape) == 2 and input._meta.dtype.is_floating_point:
+        a, b = _autocast(input, other) if modes.autocast else (input, other)
+        return apply(_PRODUCT, (a, b, None))
     if not input.ndim or not other.ndim:
         raise RuntimeError("matmul: both tensors need at least one dimension; use `*` for a number")
     if input.dtype is other.dtype and input.dtype.category == dtypes.INTEGER:
@@ -130,7 +134,7 @@ def matmul(input: Tensor, other: Tensor) -> Tensor:
         a = reshape(a, math.prod(a.shape[:-1]), a.shape[-1])
     elif batch:
         a, b = expand(a, batch + a.shape[-2:]), expand(b, batch + b.shape[-2:])
-    product = apply(Matmul(False, False, False, NO_ACTIVATION), (a, b, None))
+    product = apply(_PRODUCT, (a, b, None))
     return product if product.shape == shape else reshape(product, shape)
 
 

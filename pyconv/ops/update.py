@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING
 from pyconv import dtypes
 from pyconv.engine.lowering import Array, Builder
 from pyconv.engine.op import Meta, Op
-from pyconv.engine.recorder import record
-from pyconv.ops.base import value_of
-from pyconv.ops.writes import store_value
+from pyconv.ops.base import apply_to_targets
+from pyconv.ops.writes import store
 
 if TYPE_CHECKING:
     from pyconv._tensor import Tensor
@@ -61,8 +60,5 @@ class Update(Op):
 
 def update(op: Update, grad: Tensor, targets: Sequence[Tensor | None], rates: Sequence[float]) -> None:
     """Record the step, which changes `targets` in place, unseen by autograd."""
-    inputs = [None if x is None else value_of(x) for x in (grad, *targets)]
-    results = iter(record(op, inputs, rates, grad._meta.device, training=True))
-    for target in targets:
-        if target is not None:
-            store_value(target, next(results))
+    for target, result in apply_to_targets(op, grad, targets, rates):
+        store(target, result)

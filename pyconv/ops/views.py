@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 import operator
 from collections.abc import Sequence
@@ -15,8 +14,8 @@ from pyconv.engine import layout
 from pyconv.engine.layout import Ints
 from pyconv.engine.lowering import Array, Builder
 from pyconv.engine.op import Meta, Op
-from pyconv.ops.base import Node, View, ViewOp, ViewStep, apply, as_shape, dimension, handle, link, tracks
-from pyconv.ops.modes import modes
+from pyconv.ops.base import Node, View, ViewOp, ViewStep, apply, as_shape, dimension, handle
+from pyconv.ops.base import view_of as view_of
 from pyconv.ops.writes import clone
 
 if TYPE_CHECKING:
@@ -96,6 +95,8 @@ class Slice(ViewOp):
     length: int
     step: int
 
+    passes_scalars = True
+
     def infer(self, x: Meta) -> Meta:
         return x.like((*x.shape[: self.dim], self.length, *x.shape[self.dim + 1 :]))
 
@@ -125,6 +126,8 @@ class Select(ViewOp):
 
     dim: int
 
+    passes_scalars = True
+
     def _without(self, entries: Ints) -> Ints:
         return entries[: self.dim] + entries[self.dim + 1 :]
 
@@ -152,6 +155,8 @@ class Select(ViewOp):
 
 class SetSlice(Op):
     where: Slice
+
+    passes_scalars = True
 
     def infer(self, whole: Meta, part: Meta) -> Meta:
         return whole
@@ -221,30 +226,6 @@ class Unfold(ViewOp):
         return x.strided(b.result().shape, self.strides(x.shape, x.strides))
 
 
-@functools.lru_cache(maxsize=4096)
-def _describe(op: ViewOp, meta: Meta, strides: Ints | None) -> tuple[Meta, Ints | None]:
-    return op.results(meta)[0], op.strides(meta.shape, layout.dense_strides(meta.shape) if strides is None else strides)
-
-
-def view_of(x: Tensor, op: ViewOp, scalars: Ints = ()) -> Tensor:
-    """A tensor that shares the memory of `x`, or a copy where no strides can show it. Nothing is recorded."""
-    outer = x._view
-    meta, strides = _describe(op, x._meta, outer and outer.strides)
-    if strides is None:
-        return apply(op, (x,), scalars)
-    base = x if outer is None or outer.base is None else outer.base
-    steps: tuple[ViewStep, ...] = ((op, scalars),)
-    if outer is not None:
-        merged = op.after(scalars, *outer.steps[-1]) if base is not x or not modes.grad else None
-        steps = (*outer.steps[:-1], merged) if merged else outer.steps + steps
-    view = View(outer.root if outer else x._meta, steps, strides, base if modes.grad else None)
-    view.version = x._cell.version
-    result = handle(x._cell, meta, view)
-    if tracks(x):
-        link(op, (x,), scalars, (result,))
-    return result
-
-
 def stride(self: Tensor, dim: int | None = None) -> Any:
     """The strides that views see. They say nothing of the engine's own layout."""
     strides = self._view.strides if self._view else layout.dense_strides(self.shape)
@@ -297,7 +278,7 @@ def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
 
 def select(input: Tensor, dim: int, index: int) -> Tensor:
     """A view of one entry along `dim`, without that dimension."""
-    shape = input.shape
+    shape = input._meta.shape
     if not shape:
         raise IndexError("a tensor of no dimensions can't be indexed; use .item() to get its number")
     dim, index = dimension(dim, len(shape)), operator.index(index)

@@ -74,6 +74,8 @@ def _keep_retaining(x: Tensor) -> Tensor:
 def store(target: Tensor, source: Tensor) -> None:
     """`assign` for a source of the same shape, type and device, unseen by autograd."""
     cell, view = target._cell, target._view
+    if view is None and cell.value is not None and rebind(target, value_of(source)):
+        return
     if cell.value is None:
         cell.reclaim(target._meta.dtype)
     if cell.value is None and not cell.host.flags.writeable:

@@ -144,7 +144,11 @@ class Layer(nn.Module, Configurable):
     # Calling
 
     def forward(self, inputs: Any, *args: Any, training: bool | None = None, **options: Any) -> Any:
-        if type(inputs) is not Tensor or inputs.dtype is not pyconv.float32 or inputs.device is not self._home:
+        if (
+            type(inputs) is not Tensor
+            or inputs._meta.dtype is not pyconv.float32
+            or inputs._meta.device is not self._home
+        ):
             if any(isinstance(x, KerasTensor) for x in as_list(inputs)):
                 return self._connect(inputs, args, options | ({} if training is None else {"training": training}))
             inputs = self._converted(inputs)
@@ -156,7 +160,7 @@ class Layer(nn.Module, Configurable):
                 training if training is not None else self.training if inherited is None else inherited
             )
         if training is None:
-            return self.call(inputs, *args, **options)
+            return self.call(inputs, *args, **options) if args or options else self.call(inputs)
         token = _training.set(training)  # layers inside this one follow, even if `call` does not pass it on
         try:
             return self.call(inputs, *args, **options)

@@ -139,7 +139,7 @@ class Sequential(_Graph):
         if self._input is not None and not self._inferred:
             x = self._checked(x, self._input)
         for layer in self._layers:
-            x = layer(x)
+            x = layer.forward(x) if layer._call_is_forward else layer(x)
         return x
 
     def compute_output_shape(self, input_shape: Any) -> Any:

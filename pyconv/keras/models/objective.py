@@ -68,7 +68,7 @@ class Objective:
         terms += [variable.regularizer(variable.tensor) for variable in penalized]
         total: Tensor = functools.reduce(operator.add, terms)
         with no_grad():
-            self.total.add(total * samples, samples)
+            self.total.add(total * float(samples), samples)
             for own, truth, output in zip(self.measures, truths, outputs):
                 for metric in own:
                     metric.update_state(truth, output)

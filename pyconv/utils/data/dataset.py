@@ -64,6 +64,8 @@ class TensorDataset(Dataset[tuple[Tensor, ...]]):
 
 
 class _RowReader(BatchReader):
+    draws = False
+
     def __init__(self, dataset: TensorDataset) -> None:
         self.dataset = dataset
 

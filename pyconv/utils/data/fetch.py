@@ -89,7 +89,8 @@ class BatchFetcher(Fetcher):
 
     def start(self, task: Task, stop: Event) -> Any:
         indices = np.fromiter(task.indices, np.int64)
-        return self.reader.read(indices, np.random.default_rng(task.seed), stop)
+        rng: Any = np.random.default_rng(task.seed) if self.reader.draws else None
+        return self.reader.read(indices, rng, stop)
 
     def finish(self, started: Any) -> Any:
         if self.collate is default_collate:

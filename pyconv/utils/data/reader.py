@@ -13,6 +13,7 @@ class BatchReader(ABC):
     """Reads a batch in two stages, so that the slow one can run ahead of training."""
 
     slow = False  # `read` waits for files or decodes them
+    draws = True  # `read` uses its generator, which takes as long to make as a small batch
     runs_user_code = False  # the second stage calls the user's transforms
 
     def scales(self) -> bool:
