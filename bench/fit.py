@@ -25,21 +25,23 @@ def fashion(keras: ModuleType) -> Any:
 
 
 def own_loop(x: np.ndarray, y: np.ndarray, batch: int, device: str) -> Entry:
-    """The same network in a loop written with `pyconv.nn`, which shows what `fit` adds."""
+    """The same network in a loop written with `pyconv.nn`, which shows what `fit` adds to the same work."""
     work = REFERENCE["fashion"]
     model, criterion = work.build(pyconv.nn).to(device), pyconv.nn.CrossEntropyLoss()
     optimizer, data = work.optimizer_for(pyconv, model), pyconv.utils.data
-    loader = data.DataLoader(data.TensorDataset(pyconv.tensor(x).permute(0, 3, 1, 2), pyconv.tensor(y)), batch)
+    loader = data.DataLoader(data.TensorDataset(pyconv.tensor(x).permute(0, 3, 1, 2), pyconv.tensor(y)), batch, True)
 
-    def epoch() -> float:
-        total = 0.0
+    def epoch() -> tuple[float, int]:
+        total, right = 0.0, 0
         for images, labels in loader:
+            images, labels = images.to(device), labels.to(device)
+            logits = model(images)
+            loss, hits = criterion(logits, labels), (logits.argmax(1) == labels).sum()
             optimizer.zero_grad()
-            loss = criterion(model(images.to(device)), labels.to(device))
             loss.backward()
             optimizer.step()
-            total += loss.item()
-        return total
+            total, right = total + loss.item(), right + hits.item()
+        return total, right
 
     return Entry(epoch)
 

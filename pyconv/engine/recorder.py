@@ -154,7 +154,7 @@ def end_step() -> None:
 
 def stored(value: Value) -> _pyconv.Buffer:
     """The buffer of `value`, computed now if it is pending."""
-    if value.buffer is None and not hasattr(value, "error"):
+    if value.buffer is None and value.trace is not None:
         flush(value.meta.device)
     if value.buffer is None:
         raise RuntimeError(f"this tensor has no value, because the work that made it failed: {value.error}")

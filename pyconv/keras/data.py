@@ -120,7 +120,7 @@ class Batches:
         batches = iter(self.source)
         try:
             for batch in batches:
-                parts = batch if isinstance(batch, list | tuple) else (batch,)
+                parts = batch if isinstance(batch, (list, tuple)) else (batch,)
                 if not 1 <= len(parts) <= 3:
                     raise ValueError(f"a batch must be x, (x, y) or (x, y, sample_weight), but has {len(parts)} parts")
                 x, y, sample_weight = [*parts, None, None][:3]

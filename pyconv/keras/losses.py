@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from pyconv import nn
+from pyconv import dtypes, nn
 from pyconv._tensor import Tensor
 from pyconv.keras.config import Configurable, Family, one_of, refuse_others, snake_case
 from pyconv.keras.tensors import as_tensor, default_device, recall
@@ -41,7 +41,11 @@ def same_shape(name: str, y_true: Tensor, y_pred: Tensor, hint: str = "") -> tup
 
 def class_numbers(name: str, y_true: Tensor, y_pred: Tensor) -> Tensor:
     """Integer labels, with the shape of the predictions less their last dimension."""
-    if y_true.shape not in (y_pred.shape[:-1], (*y_pred.shape[:-1], 1)):
+    shape, kind, _ = y_true._meta
+    rows = tuple(y_pred._meta.shape)[:-1]
+    if shape == rows and kind is dtypes.int64:
+        return y_true
+    if shape not in (rows, (*rows, 1)):
         raise ValueError(
             f"{name}: expected class numbers of shape {tuple(y_pred.shape[:-1])}, got {tuple(y_true.shape)}; "
             "for one-hot targets, use categorical_crossentropy"

@@ -11,6 +11,7 @@ from pyconv._tensor import Tensor
 from pyconv.keras import losses
 from pyconv.keras.config import Configurable, Family, refuse_others, snake_case
 from pyconv.keras.losses import class_numbers, same_shape
+from pyconv.ops.base import tracks
 
 
 class Metric(Configurable):
@@ -30,7 +31,7 @@ class Metric(Configurable):
 
     def add(self, total: Tensor, count: Any) -> None:
         """Add to both sums."""
-        total = total.detach() if total.requires_grad else total
+        total = total.detach() if tracks(total) else total
         self.total = self.total + (total if isinstance(self.total, Tensor) else total.double())
         self.count = count + self.count
 
@@ -90,7 +91,8 @@ class _AnyAccuracy(_Mean):
     _kinds = BinaryAccuracy("accuracy"), CategoricalAccuracy("accuracy"), SparseCategoricalAccuracy("accuracy")
 
     def _values(self, y_true: Tensor, y_pred: Tensor) -> Any:
-        kind = 0 if y_pred.ndim == 1 or y_pred.shape[-1] == 1 else 1 if y_true.shape == y_pred.shape else 2
+        shape = y_pred.shape
+        kind = 0 if len(shape) == 1 or shape[-1] == 1 else 1 if y_true.shape == shape else 2
         return self._kinds[kind]._values(y_true, y_pred)
 
 

@@ -148,12 +148,12 @@ def elementwise(function: str, *operands: Any) -> Tensor:
             kinds.append(kind)
         else:
             return elementwise(function, *_plain(function, operands))
-    if len(tensors) > 1 and any(x._meta.device is not tensors[0]._meta.device for x in tensors):
+    if len(tensors) > 1 and len({x._meta.device for x in tensors}) > 1:
         tensors = _gather_scalars(tensors)
     elif not tensors:
         raise TypeError(f"{function} expected a Tensor, got {', '.join(type(x).__name__ for x in operands)}")
     op = Elementwise(function, tuple(kinds))
-    if function in ROUNDS_FIRST and any(x._meta.dtype in _NARROW for x in tensors):
+    if function in ROUNDS_FIRST and not _NARROW.isdisjoint([x._meta.dtype for x in tensors]):
         common = op._common_type([x._meta for x in tensors])
         if common in _NARROW and (function in TRUTHS or not common.is_floating_point):
             tensors = [_element(x, common, tensors[0].device) for x in op._operands(tensors, numbers)]

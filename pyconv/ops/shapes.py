@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
     """The dimensions from `start_dim` to `end_dim` as one."""
-    shape = input.shape
+    shape = tuple(input._meta.shape)
     start, end = dimension(start_dim, len(shape)), dimension(end_dim, len(shape)) + 1
     if start >= end:
         raise RuntimeError(f"flatten: start_dim {start_dim} comes after end_dim {end_dim}")

@@ -275,9 +275,10 @@ class Layer(nn.Module, Configurable):
         def within(item: Any) -> Iterator[Layer]:
             if isinstance(item, Layer):
                 yield item
-            elif isinstance(item, list | tuple | dict | nn.ModuleList | nn.ModuleDict):
+            else:
                 for each in item.values() if hasattr(item, "values") else item:
-                    yield from within(each)
+                    if isinstance(each, (Layer, list, tuple, dict, nn.ModuleList, nn.ModuleDict)):
+                        yield from within(each)
 
         return list(dict.fromkeys(within(list(vars(self).values()))))
 

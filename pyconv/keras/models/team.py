@@ -43,7 +43,7 @@ class Team:
         return self.model.get_metrics_result()
 
     def _on_device(self, batch: Batch) -> Batch:
-        x, y, sample_weight = (None if part is None else as_tensor(part, self.device) for part in batch)
+        x, y, sample_weight = [None if part is None else as_tensor(part, self.device) for part in batch]
         return x, y, sample_weight
 
 
