@@ -28,9 +28,6 @@ if(PYCONV_CUDA)
   # Machine code for these, which also serves later GPUs of the same major version; the driver compiles the embedded
   # PTX for any other, once.
   set(PYCONV_CUDA_CODE "75;80;90;120" CACHE STRING "The compute capabilities to build machine code for")
-  if(PYCONV_NVCC AND NOT CMAKE_CUDA_COMPILER)
-    set(CMAKE_CUDA_COMPILER ${PYCONV_NVCC})
-  endif()
   set(CMAKE_CUDA_ARCHITECTURES OFF)
   set(CMAKE_CUDA_STANDARD 17)
   set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
@@ -52,6 +49,7 @@ if(PYCONV_CUDA)
     endforeach()
     get_filename_component(name ${file} NAME_WE)
     target_compile_options(${name} PRIVATE --extended-lambda --expt-relaxed-constexpr -Xfatbin=-compress-all
+                                           --Werror=cross-execution-space-call,ext-lambda-captures-this
                                            "--generate-code=arch=compute_${oldest},code=[${code}]")
   endfunction()
 
