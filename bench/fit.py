@@ -24,10 +24,14 @@ def fashion(keras: ModuleType) -> Any:
     ])  # fmt: skip
 
 
-def own_loop(x: np.ndarray, y: np.ndarray, batch: int, device: str) -> Entry:
+def own_loop(weights: list[np.ndarray], x: np.ndarray, y: np.ndarray, batch: int, device: str) -> Entry:
     """The same network in a loop written with `pyconv.nn`, which shows what `fit` adds to the same work."""
     work = REFERENCE["fashion"]
     model, criterion = work.build(pyconv.nn).to(device), pyconv.nn.CrossEntropyLoss()
+    # From Keras's weights, since the gradients' kernels skip zeros and a ReLU's share of those depends on the weights.
+    weights[4] = weights[4].reshape(25, 64, -1).swapaxes(0, 1).reshape(1600, -1)  # Keras flattens channels last
+    for parameter, array in zip(model.parameters(), weights, strict=True):
+        parameter.detach().copy_(pyconv.tensor(array.transpose(3, 2, 0, 1) if array.ndim == 4 else array.T))
     optimizer, data = work.optimizer_for(pyconv, model), pyconv.utils.data
     loader = data.DataLoader(data.TensorDataset(pyconv.tensor(x).permute(0, 3, 1, 2), pyconv.tensor(y)), batch, True)
 
@@ -53,12 +57,13 @@ def measure(batch: int, steps: int, options: Options) -> Figures:
     x, y = rng.random((batch * steps, 28, 28, 1), np.float32), rng.integers(10, size=batch * steps)
     models = {"pyconv": fashion(pyconv.keras), "default": fashion(keras)}
     models["pyconv"].set_weights(models["default"].get_weights())
+    by_hand = own_loop(models["default"].get_weights(), x, y, batch, options.device)
     entries = {}
     for name, model in models.items():
         model.compile("adam", "sparse_categorical_crossentropy", metrics=["accuracy"])
         fit = partial(model.fit, x, y, batch_size=batch, verbose=0)
         entries[name] = Entry(fit, fit(shuffle=False).history["loss"])
-    return race(entries | {"own loop": own_loop(x, y, batch, options.device)}, TOLERANCE, options.effort)
+    return race(entries | {"own loop": by_hand}, TOLERANCE, options.effort)
 
 
 def rows(options: Options) -> Rows:
