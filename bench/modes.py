@@ -73,7 +73,9 @@ class Mode:
         return replay
 
     def entry(self, run: Callable[[], object], results: Any = ()) -> Entry:
-        return Entry(run, results, self.lib.cuda.synchronize) if self.device == "cuda" else Entry(run, results)
+        if self.device == "cuda":
+            return Entry(run, results, self.lib.cuda.synchronize)
+        return Entry(run, results, pyconv.engine.flush) if self.name == "pyconv" else Entry(run, results)
 
 
 def modes(options: Options, compiled: bool = True) -> list[Mode]:

@@ -40,6 +40,8 @@ class Buffer:
 class Plan:
     may_fault: list[int]
     scratch_bytes: int
+    seconds: list[float]
+    tail: int
     targets: list[str]
     def __init__(
         self,
@@ -76,6 +78,7 @@ def record(
     op: Op, inputs: Sequence[Value | None], scalars: Sequence[float], place: device, /, training: bool = False
 ) -> Sequence[Value]: ...
 def flush(place: device | None = None) -> None: ...
+def launch() -> None: ...
 def replay(
     program: Program, inputs: Sequence[Buffer], scalars: Sequence[float], results: Sequence[Value], /
 ) -> None: ...

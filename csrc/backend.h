@@ -1,6 +1,7 @@
 // What a kind of device provides. The executor does the rest: checks, caching of memory, the arena and locking.
 #pragma once
 
+#include <climits>
 #include <memory>
 
 #include "kernel.h"
@@ -25,6 +26,8 @@ struct Step {
   size_t scratch_offset, scratch_bytes;
 };
 
+constexpr int kNoTail = INT_MAX;
+
 // A plan with its kernels prepared.
 struct Program {
   std::vector<Step> steps;
@@ -33,6 +36,7 @@ struct Program {
   int slot_count = 0;
   int scalar_count = 0;
   int threads = 1;
+  int tail = kNoTail;           // on the CPU, `run` returns at this step and leaves the rest to the workers
   std::shared_ptr<void> state;  // the back end's own, such as captured graphs
 };
 

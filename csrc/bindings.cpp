@@ -10,6 +10,7 @@
 #include "mpi_sums.h"
 #include "plan.h"
 #include "recorder/recorder.h"
+#include "tail.h"
 
 namespace py = pybind11;
 using namespace py::literals;
@@ -86,33 +87,40 @@ std::unique_ptr<Plan> make_plan(int device, const std::vector<py::tuple>& slot_f
 
 }  // namespace
 
-py::list run_plan(Plan& plan, const py::object& input_list, const std::vector<double>& scalars, double* seconds) {
+py::list run_plan(Plan& plan, const py::object& input_list, const std::vector<double>& scalars, double* seconds,
+                  int tail) {
   const py::tuple inputs(input_list);  // keeps the buffers alive while other threads run
   if (inputs.size() != plan.input_count || int(scalars.size()) != plan.program.scalar_count) {
     throw py::value_error(py::str("the plan takes {} inputs and {} scalars, but got {} and {}")
                               .format(plan.input_count, plan.program.scalar_count, inputs.size(), scalars.size()));
   }
+  if (plan.uses_pool()) finish_tail();  // its buffers come free first, for this run to use again
   py::list outputs(plan.output_count);
+  std::vector<py::object> in_tail;
   std::vector<void*> addresses(plan.slots.size());
   for (size_t index = 0, input = 0, output = 0; index < plan.slots.size(); ++index) {
     const Slot& slot = plan.slots[index];
     if (slot.kind == Slot::kInput) {
-      const Buffer& buffer = as_buffer(PyTuple_GET_ITEM(inputs.ptr(), input++));
+      const py::handle given = PyTuple_GET_ITEM(inputs.ptr(), input++);
+      const Buffer& buffer = as_buffer(given);
       if (buffer.device != &plan.device) throw py::value_error("an input is on another device than the plan");
       if (buffer.nbytes < slot.nbytes) throw py::value_error("an input is smaller than its slot");
-      addresses[index] = buffer.memory;
+      addresses[index] = settled_memory(buffer);
+      if (plan.used_from(tail, index)) in_tail.push_back(py::reinterpret_borrow<py::object>(given));
     } else if (slot.kind == Slot::kOutput) {
       py::object buffer = make_buffer(plan.device, slot.nbytes);
       addresses[index] = as_buffer(buffer).memory;
+      if (plan.used_from(tail, index)) in_tail.push_back(buffer);
       PyList_SET_ITEM(outputs.ptr(), output++, buffer.release().ptr());
     }
   }
   Fault fault;
   {
     const WithoutGil unlocked;
-    fault = plan.run(addresses.data(), scalars.data(), seconds);
+    fault = plan.run(addresses.data(), scalars.data(), seconds, tail);
   }
   if (fault.raised) throw_fault(plan, fault);
+  if (tail != kNoTail) hold_for_tail(py::cast(&plan), std::move(in_tail));
   return outputs;
 }
 
@@ -136,6 +144,9 @@ void bind_plan(py::module_& module) {
              py::list outputs = run_plan(plan, inputs, scalars, seconds.data());
              return py::make_tuple(outputs, seconds);
            })
+      .def_property_readonly("seconds", [](const Plan& plan) { return finish_tail(), plan.seconds; })
+      .def_property_readonly(
+          "tail", [](const Plan& plan) { return std::min<size_t>(plan.program.tail, plan.program.steps.size()); })
       .def_readonly("scratch_bytes", &Plan::scratch_bytes)
       .def_property_readonly("may_fault", [](const Plan& plan) { return plan.program.may_fault; })
       .def_property_readonly("targets", [](const Plan& plan) {
@@ -147,12 +158,14 @@ void bind_plan(py::module_& module) {
 
 void bind_devices(py::module_& module) {
   module.def("synchronize", [](int index) {
+    if (index == kCpu) finish_tail();
     Device& device = Device::get(index);
     const WithoutGil unlocked;
     std::lock_guard lock(device.mutex);
     device.backend->synchronize();
   });
   module.def("empty_cache", [](int index) {
+    if (index == kCpu) finish_tail();
     Device& device = Device::get(index);
     const WithoutGil unlocked;
     std::lock_guard lock(device.mutex);
@@ -160,6 +173,7 @@ void bind_devices(py::module_& module) {
     device.allocator.empty_cache();
   });
   module.def("memory_stats", [](int index) {
+    if (index == kCpu) finish_tail();
     const MemoryStats stats = Device::get(index).allocator.stats();
     return py::dict("allocated"_a = stats.allocated, "reserved"_a = stats.reserved,
                     "peak_allocated"_a = stats.peak_allocated, "peak_reserved"_a = stats.peak_reserved,

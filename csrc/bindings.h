@@ -7,8 +7,8 @@
 
 namespace pyconv {
 
-// Plan.run: the new output buffers. `seconds`, if given, gets each step's time.
-pybind11::list run_plan(Plan& plan, const pybind11::object& inputs, const std::vector<double>& scalars,
-                        double* seconds);
+// Plan.run: the new output buffers. `seconds`, if given, gets each step's time. For `tail`, see tail.h.
+pybind11::list run_plan(Plan& plan, const pybind11::object& inputs, const std::vector<double>& scalars, double* seconds,
+                        int tail = kNoTail);
 
 }  // namespace pyconv

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "gil.h"
+#include "tail.h"
 
 namespace py = pybind11;
 
@@ -89,9 +90,10 @@ void download(py::handle object, py::handle array, Py_ssize_t offset) {
   const View view = view_of(array, PyBUF_C_CONTIGUOUS | PyBUF_WRITABLE);
   if (offset < 0 || view->len > buffer.nbytes - offset) throw py::value_error("the array reaches outside the buffer");
   if (!view->len) return;
+  const char* memory = static_cast<char*>(settled_memory(buffer));
   const WithoutGil unlocked;
   const auto lock = lock_for_copy(*buffer.device);
-  buffer.device->backend->download(view->buf, static_cast<char*>(buffer.memory) + offset, view->len);
+  buffer.device->backend->download(view->buf, memory + offset, view->len);
 }
 
 PyObject* construct(PyTypeObject*, PyObject* args, PyObject* kwargs) {
@@ -128,7 +130,8 @@ void destroy(PyObject* self) {
 
 int export_bytes(PyObject* self, Py_buffer* view, int flags) {
   const Buffer& buffer = as_buffer(self);
-  if (buffer.device->index == kCpu) return PyBuffer_FillInfo(view, self, buffer.memory, buffer.nbytes, 0, flags);
+  if (buffer.device->index == kCpu)
+    return PyBuffer_FillInfo(view, self, settled_memory(buffer), buffer.nbytes, 0, flags);
   view->obj = nullptr;
   PyErr_SetString(PyExc_BufferError, "this buffer is on a GPU; download it first");
   return -1;
@@ -140,7 +143,7 @@ PyMemberDef members[] = {
     {},
 };
 PyGetSetDef properties[] = {
-    {"address", [](PyObject* self, void*) { return PyLong_FromVoidPtr(as_buffer(self).memory); }},
+    {"address", [](PyObject* self, void*) { return PyLong_FromVoidPtr(settled_memory(as_buffer(self))); }},
     {"device", [](PyObject* self, void*) { return PyLong_FromLong(as_buffer(self).device->index); }},
     {},
 };

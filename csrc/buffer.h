@@ -15,6 +15,7 @@ struct Buffer {
   Py_ssize_t nbytes;
   Py_buffer* lender;  // null if the memory is the device's
   PyObject* weak_references;
+  int tails;  // that may still use the memory: see tail.h
 };
 
 pybind11::object make_buffer(Device& device, size_t nbytes);

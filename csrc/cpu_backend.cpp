@@ -3,6 +3,7 @@
 #include <chrono>
 #include <cstdlib>
 #include <cstring>
+#include <utility>
 
 #include "backend.h"
 #include "machine.h"
@@ -34,6 +35,23 @@ void* map_pages(size_t nbytes) {
   return block;
 }
 
+// Runs from `frame.step` up to `end`, or to a fault.
+void run_steps(const Program& program, Frame& frame, int end, double* seconds) {
+  using Clock = std::chrono::steady_clock;
+  Team team(program.threads);
+  for (auto start = seconds ? Clock::now() : Clock::time_point(); frame.step < end && !frame.fault->raised;
+       ++frame.step) {
+    const Step& step = program.steps[frame.step];
+    team.flush_denormals(step.flush_denormals);
+    step.launch(frame);
+    advance_sums();
+    if (!seconds) continue;
+    const auto now = Clock::now();
+    seconds[frame.step] = std::chrono::duration<double>(now - std::exchange(start, now)).count();
+  }
+  finish_sums();
+}
+
 class CpuBackend final : public Backend {
  public:
   void* allocate(size_t nbytes) override {
@@ -46,26 +64,44 @@ class CpuBackend final : public Backend {
 
   void upload(void* memory, const void* host, size_t nbytes) override { std::memcpy(memory, host, nbytes); }
   void download(void* host, const void* memory, size_t nbytes) override { std::memmove(host, memory, nbytes); }
-  void synchronize() override {}
+  void synchronize() override { finish_errand(); }
 
   std::vector<std::string> targets() const override { return {instruction_set(), "portable"}; }
 
   Fault run(Program& program, Frame frame, double* seconds) override {
-    using Clock = std::chrono::steady_clock;
     Fault fault{};
     frame.fault = &fault;
-    Team team(program.threads);
-    for (frame.step = 0; frame.step < int(program.steps.size()) && !fault.raised; ++frame.step) {
-      const Step& step = program.steps[frame.step];
-      team.flush_denormals(step.flush_denormals);
-      const auto start = seconds ? Clock::now() : Clock::time_point();
-      step.launch(frame);
-      advance_sums();
-      if (seconds) seconds[frame.step] = std::chrono::duration<double>(Clock::now() - start).count();
-    }
-    finish_sums();
+    run_steps(program, frame, std::min<int>(program.tail, program.steps.size()), seconds);
+    if (!fault.raised && frame.step < int(program.steps.size())) start_tail(program, frame, seconds);
     return fault;
   }
+
+ private:
+  // What the steps after the caller's return need of its memory.
+  struct Tail {
+    const Program* program;
+    Frame frame;
+    double* seconds;
+    std::vector<void*> slots;
+    std::vector<double> scalars;
+    Fault none{};
+  };
+
+  void start_tail(const Program& program, Frame frame, double* seconds) {
+    tail_.slots.assign(frame.slots, frame.slots + program.slot_count);
+    tail_.scalars.assign(frame.scalars, frame.scalars + program.scalar_count);
+    frame.slots = tail_.slots.data(), frame.scalars = tail_.scalars.data(), frame.fault = &tail_.none;
+    tail_.program = &program, tail_.frame = frame, tail_.seconds = seconds;
+    start_errand(
+        [](const void* context, int, int) {
+          const Tail& tail = *static_cast<const Tail*>(context);
+          Frame frame = tail.frame;
+          run_steps(*tail.program, frame, int(tail.program->steps.size()), tail.seconds);
+        },
+        &tail_);
+  }
+
+  Tail tail_;
 };
 
 }  // namespace

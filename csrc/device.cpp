@@ -30,6 +30,7 @@ std::unique_ptr<Backend> make_backend(int index) {
 // fork() waits for other threads to leave the devices, so that the child finds them unlocked and whole.
 void lock_devices() {
   for (auto& [index, device] : devices()) device->mutex.lock(), device->allocator.mutex.lock();
+  finish_errand();
 }
 
 void unlock_devices() {
@@ -67,6 +68,7 @@ char* Device::arena(size_t nbytes) {
 }
 
 void Device::release_arena() {
+  if (index == kCpu) backend->synchronize();
   if (arena_) allocator.release(arena_, arena_bytes_);
   arena_ = nullptr;
   arena_bytes_ = 0;

@@ -21,6 +21,9 @@ void connect_mpi(const Mpi& mpi);
 void start_sum(void* data, int count, DType dtype);
 void finish_sum(const void* data);
 
+// Whether a kernel of this name calls MPI, which only the program's own threads may do.
+inline bool is_sum(const std::string& kernel) { return kernel == "all_reduce_start" || kernel == "all_reduce_wait"; }
+
 // For the sums that this thread has started. MPI moves data only while it is called, so the executor advances them
 // after each step, and finishes them before their memory goes to other uses.
 void advance_sums();

@@ -12,11 +12,8 @@ void run_shares(int threads, Task task, const void* context);
 // The running plan's Call::threads; 1 inside a parallel region.
 int available_threads();
 
-// Waits until every share of the enclosing region has got here.
-void barrier();
-
 // Calls body(thread, threads) for each thread below `threads`, which is at most Call::threads. `thread` numbers a share
-// of the work, and may index scratch memory; a share whose worker is late is run by the caller.
+// of the work, and may index scratch memory; a share whose thread is late is run by another.
 template <class Body>
 void parallel(int threads, const Body& body) {
   run_shares(

@@ -5,6 +5,7 @@
 #include <stdexcept>
 
 #include "machine.h"
+#include "mpi_sums.h"
 #include "registry.h"
 
 namespace pyconv {
@@ -12,6 +13,8 @@ namespace {
 
 constexpr int64_t kArenaAlignment = 256;
 constexpr int64_t kLargest = int64_t(1) << 52;  // far past any memory, and still safe to scale by a small number
+// In seconds: room for Python to record a step, and too little to mislead somebody who times one.
+constexpr double kLongestTail = 2e-3;
 
 void require(bool holds, const char* what) {
   if (!holds) throw std::invalid_argument(what);
@@ -20,7 +23,11 @@ void require(bool holds, const char* what) {
 }  // namespace
 
 Plan::Plan(Device& device, std::vector<Slot> slot_list, int scalar_count, bool is_private)
-    : device(device), slots(std::move(slot_list)), targets_(device.backend->targets()), private_(is_private) {
+    : device(device),
+      slots(std::move(slot_list)),
+      targets_(device.backend->targets()),
+      private_(is_private),
+      last_uses_(slots.size(), -1) {
   require(!is_private || device.index == kCpu, "only a plan for the CPU can be private");
   require(scalar_count >= 0, "the count of scalars is negative");
   program.slots = slots.data();
@@ -92,7 +99,14 @@ void Plan::add_step(Call& call) {
     if (call.scratch_bytes > size_t(kLargest)) throw OutOfMemory("out of memory: " + call.kernel + " needs petabytes");
     const size_t scratch_offset = device.backend->place_scratch(program, call.scratch_bytes);
     scratch_bytes = std::max(scratch_bytes, scratch_offset + call.scratch_bytes);
-    if (call.may_fault) program.may_fault.push_back(int(program.steps.size()));
+    const int index = int(program.steps.size());
+    if (call.may_fault) program.may_fault.push_back(index);
+    if (call.may_fault || is_sum(call.kernel)) callers_steps_ = index + 1;
+    for (const auto& [name, operand] : call.tensors) {
+      int slot = operand.slot;
+      while (slots[slot].kind == Slot::kShifted) slot = slots[slot].base;
+      last_uses_[slot] = index;
+    }
     program.steps.push_back({call.kernel, target, std::move(launch), target != "portable" && !call.keep_denormals,
                              call.tensors, scratch_offset, call.scratch_bytes});
     return;
@@ -107,7 +121,15 @@ int64_t Plan::shift(const Slot& slot, const double* scalars) const {
   return int64_t(bytes);
 }
 
-Fault Plan::run(void** addresses, const double* scalars, double* seconds) {
+int Plan::choose_tail() const {
+  if (program.threads == 1) return kNoTail;
+  const int steps = int(seconds.size());
+  int tail = steps;
+  for (double length = 0; tail > callers_steps_ && (length += seconds[tail - 1]) < kLongestTail;) --tail;
+  return tail < steps ? tail : kNoTail;
+}
+
+Fault Plan::run(void** addresses, const double* scalars, double* seconds, int tail) {
   const size_t nbytes = arena_bytes + scratch_bytes;
   if (private_) {
     const auto release = [&](void* memory) { device.allocator.release(memory, nbytes); };
@@ -115,6 +137,8 @@ Fault Plan::run(void** addresses, const double* scalars, double* seconds) {
     return run_in(static_cast<char*>(arena.get()), addresses, scalars, seconds);
   }
   std::lock_guard lock(device.mutex);
+  if (device.index == kCpu) device.backend->synchronize();
+  program.tail = tail;
   return run_in(device.arena(nbytes), addresses, scalars, seconds);
 }
 

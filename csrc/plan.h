@@ -15,7 +15,14 @@ class Plan {
   void add_step(Call& call);
 
   // `addresses` has an entry for each slot, and brings those of the inputs and outputs.
-  Fault run(void** addresses, const double* scalars, double* seconds);
+  // The steps from `tail` on may still be running when it returns.
+  Fault run(void** addresses, const double* scalars, double* seconds, int tail);
+
+  // The step from which the caller may leave the rest to the workers, going by `seconds`. No result depends on it.
+  int choose_tail() const;
+  bool used_from(int step, int slot) const { return last_uses_[slot] >= step; }
+
+  bool uses_pool() const { return device.index == kCpu && !private_; }
 
   Device& device;
   const std::vector<Slot> slots;
@@ -24,6 +31,7 @@ class Plan {
   size_t output_count = 0;
   size_t arena_bytes = 0;
   size_t scratch_bytes = 0;
+  std::vector<double> seconds;  // of each step in the last timed replay
 
  private:
   bool aligned(int slot, int64_t bytes) const;
@@ -32,6 +40,8 @@ class Plan {
 
   const std::vector<std::string> targets_;
   const bool private_;
+  std::vector<int> last_uses_;  // a step for each slot
+  int callers_steps_ = 0;       // up to the last that may fault or talks to other processes
 };
 
 }  // namespace pyconv

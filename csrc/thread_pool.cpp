@@ -1,5 +1,6 @@
-// Each worker watches a cache line of its own. It stays awake for a millisecond after its last share, so a plan pays
-// for one wake-up at most, and a training loop for none.
+// Each thread has a seat: a cache line where the leader posts its share of a region. Seat 0 is the caller's, who leads
+// unless it has left an errand to the first worker. A worker stays awake for a millisecond after its last share, so a
+// plan pays for one wake-up at most, and a training loop for none.
 #include "thread_pool.h"
 
 #include <sched.h>
@@ -87,27 +88,30 @@ void leave_cpu(int) {}
 struct Job {
   Task task;
   const void* context;
-  int threads;
+  int threads;  // 0 for an errand
   uint64_t float_mode;
 };
 
-thread_local int team_size = 1;    // what a new region may use
-thread_local int region_size = 1;  // of the region that this thread is in
+thread_local int team_size = 1;  // what a new region may use
+thread_local int own_seat = 0;
+
+alignas(128) std::atomic<bool> errand_open{false};
 
 void run_share(const Job& job, int thread) noexcept {
-  const int team = std::exchange(team_size, 1), region = std::exchange(region_size, job.threads);
+  const int team = std::exchange(team_size, 1);
   job.task(job.context, thread, job.threads);
   team_size = team;
-  region_size = region;
 }
 
-class alignas(128) Worker {
+class alignas(128) Seat {
  public:
-  explicit Worker(int thread) : thread_(thread) { std::thread(&Worker::work, this).detach(); }
+  explicit Seat(int number) : number_(number) {
+    if (number > 0) std::thread(&Seat::work, this).detach();
+  }
 
   void post(const Job& job, int cpu) {
     job_ = job;
-    callers_cpu_.store(cpu, std::memory_order_relaxed);
+    leaders_cpu_.store(cpu, std::memory_order_relaxed);
     state_.store(kPosted, std::memory_order_release);
   }
 
@@ -118,38 +122,45 @@ class alignas(128) Worker {
     alarm_.notify_one();
   }
 
-  // Runs the posted share, unless somebody else has begun it.
-  void help() {
+  // Runs the posted job, unless somebody else has begun it.
+  void help() noexcept {
     State expected = kPosted;
-    if (state_.load(std::memory_order_relaxed) != kPosted || !state_.compare_exchange_strong(expected, kBusy)) return;
-    set_float_mode(job_.float_mode);
-    run_share(job_, thread_);
-    state_.store(kIdle, std::memory_order_release);
+    if (!posted() || !state_.compare_exchange_strong(expected, kBusy)) return;
+    const Job job = job_;
+    set_float_mode(job.float_mode);
+    if (job.threads) {
+      run_share(job, number_);
+      state_.store(kIdle, std::memory_order_release);
+    } else {
+      state_.store(kIdle, std::memory_order_release);  // the errand's own regions may need this seat
+      job.task(job.context, 0, 1);
+      errand_open.store(false, std::memory_order_release);
+    }
   }
 
+  bool posted() const { return state_.load() == kPosted; }
   bool idle() const { return state_.load(std::memory_order_acquire) == kIdle; }
 
  private:
   enum State { kIdle, kPosted, kBusy };
 
   // Says no for a while after each move, in case there is nowhere better.
-  bool crowds_caller() const {
-    const int cpu = callers_cpu_.load(std::memory_order_relaxed);
+  bool crowds_leader() const {
+    const int cpu = leaders_cpu_.load(std::memory_order_relaxed);
     return cpu >= 0 && cpu == current_cpu() && Clock::now() - last_move_ > 4ms;
   }
 
   void work() {
-    const auto posted = [this] { return state_.load() == kPosted; };
-    const auto posted_or_crowded = [&] { return posted() || crowds_caller(); };
+    own_seat = number_;
     for (;; help()) {
-      if (crowds_caller()) {
+      if (crowds_leader()) {
         leave_cpu(current_cpu());
         last_move_ = Clock::now();
       }
-      if (spin_until(posted_or_crowded)) continue;
+      if (spin_until([this] { return posted() || crowds_leader(); })) continue;
       std::unique_lock lock(mutex_);
       asleep_.store(true);
-      // Any wake-up starts a new spin: even if the caller has taken this share, more are on their way.
+      // Any wake-up starts a new spin: even if the leader has taken this share, more are on their way.
       if (!posted()) alarm_.wait(lock);
       asleep_.store(false);
     }
@@ -158,16 +169,23 @@ class alignas(128) Worker {
   std::atomic<State> state_{kIdle};
   std::atomic<bool> asleep_{false};
   Job job_{};
-  std::atomic<int> callers_cpu_{-1};
+  std::atomic<int> leaders_cpu_{-1};
   Clock::time_point last_move_;
-  const int thread_;
+  const int number_;
   std::mutex mutex_;
   std::condition_variable alarm_;
 };
 
-std::vector<Worker*>& workers = *new std::vector<Worker*>;  // never destroyed: the threads run until the process ends
-alignas(128) std::atomic<int> arrivals{0};
-alignas(128) std::atomic<unsigned> barriers_passed{0};
+std::vector<Seat*>& seats = *new std::vector<Seat*>;  // never destroyed: the threads run until the process ends
+
+// Posts to the seats in [first, end), but for this thread's own.
+void post(const Job& job, int first, int end) {
+  const int cpu = current_cpu();
+  for (int i = first; i < end; ++i)
+    if (i != own_seat) seats[i]->post(job, cpu);
+  std::atomic_thread_fence(std::memory_order_seq_cst);
+  for (int i = first; i < end; ++i) seats[i]->wake();
+}
 
 }  // namespace
 
@@ -177,29 +195,14 @@ void run_shares(int threads, Task task, const void* context) {
   threads = std::clamp(threads, 1, team_size);
   if (threads == 1) return run_share({task, context, 1, 0}, 0);
   const Job job{task, context, threads, float_mode()};
-  const int helpers = threads - 1, cpu = current_cpu();
-  for (int i = 0; i < helpers; ++i) workers[i]->post(job, cpu);
-  std::atomic_thread_fence(std::memory_order_seq_cst);
-  for (int i = 0; i < helpers; ++i) workers[i]->wake();
-  run_share(job, 0);
-  // If the region has a barrier, every share has begun by now, so taking one cannot deadlock.
-  for (int i = helpers - 1; i >= 0; --i) workers[i]->help();
-  for (int i = 0; i < helpers; ++i) wait_until([&] { return workers[i]->idle(); });
-}
-
-void barrier() {
-  if (region_size == 1) return;
-  const unsigned passed = barriers_passed.load(std::memory_order_relaxed);
-  if (arrivals.fetch_add(1, std::memory_order_acq_rel) + 1 == region_size) {
-    arrivals.store(0, std::memory_order_relaxed);
-    barriers_passed.store(passed + 1, std::memory_order_release);
-  } else {
-    wait_until([&] { return barriers_passed.load(std::memory_order_acquire) != passed; });
-  }
+  post(job, 0, threads);
+  run_share(job, own_seat);
+  for (int i = threads - 1; i >= 0; --i) seats[i]->help();
+  for (int i = 0; i < threads; ++i) wait_until([&] { return seats[i]->idle(); });
 }
 
 Team::Team(int threads) : callers_mode_(float_mode()) {
-  while (threads > 1 && int(workers.size()) < threads - 1) workers.push_back(new Worker(int(workers.size()) + 1));
+  while (threads > 1 && int(seats.size()) < threads) seats.push_back(new Seat(int(seats.size())));
   team_size = threads;
 }
 
@@ -212,6 +215,19 @@ void Team::flush_denormals(bool flush) {
   set_float_mode(flush ? callers_mode_ | kFlushDenormals : callers_mode_ & ~kFlushDenormals);
 }
 
-void forget_workers() { workers.clear(); }
+void start_errand(Task task, const void* context) {
+  errand_open.store(true, std::memory_order_relaxed);
+  post({task, context, 0, float_mode()}, 1, 2);
+}
+
+void finish_errand() {
+  const auto done = [] { return !errand_open.load(std::memory_order_acquire); };
+  if (done()) return;
+  const uint64_t mode = float_mode();
+  for (seats[1]->help(); !done(); seats[0]->help()) wait_until([&] { return done() || seats[0]->posted(); });
+  set_float_mode(mode);
+}
+
+void forget_workers() { seats.clear(); }
 
 }  // namespace pyconv

@@ -3,6 +3,8 @@
 
 #include <cstdint>
 
+#include "parallel.h"
+
 namespace pyconv {
 
 // Lends the pool to this thread for one plan, and then restores its floating-point mode. One team of several threads at
@@ -18,6 +20,12 @@ class Team {
  private:
   const uint64_t callers_mode_;
 };
+
+// Lets a worker call task(context, 0, 1), which may form a team, while the caller goes on. A team of several threads
+// must have come before, and no other may be formed until `finish_errand`, in which the caller takes up its shares
+// again.
+void start_errand(Task task, const void* context);
+void finish_errand();
 
 // For the child of a fork, which has inherited the pool without its threads.
 void forget_workers();

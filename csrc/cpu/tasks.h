@@ -29,7 +29,7 @@ class Tasks {
     for (int i = 0; i < queues_; ++i) {
       const int queue = (thread + i) % queues_;
       const int64_t end = share(count_, queue, queues_).end;
-      if (next_[queue].task.load(std::memory_order_relaxed) >= end) continue;
+      if (i > 0 && next_[queue].task.load(std::memory_order_relaxed) >= end) continue;
       task = next_[queue].task.fetch_add(1, std::memory_order_relaxed);
       if (task < end) return true;
     }
@@ -50,6 +50,11 @@ class Tasks {
 // Calls body(task, thread) for each task below `count`.
 template <class Body>
 void for_each_task(int64_t count, int threads, const Body& body) {
+  if (count <= threads) {
+    return parallel(int(count), [&](int thread, int shares) {
+      for (int64_t task = thread; task < count; task += shares) body(task, thread);
+    });
+  }
   Tasks tasks(count, threads);
   parallel(tasks.threads(), [&](int thread, int) {
     for (int64_t task; tasks.take(thread, task);) body(task, thread);

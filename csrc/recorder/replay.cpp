@@ -1,14 +1,13 @@
 // Runs a trace's cached program and hands out its results. See pyconv/engine/recorder.py.
-#include <pybind11/stl.h>
-
 #include "bindings.h"
 #include "recorder.h"
+#include "tail.h"
 
 namespace pyconv::recorder {
 namespace {
 
 struct {
-  Slot plan, constants, results, strides, derived, notable, seconds, runs;
+  Slot plan, constants, results, strides, derived, notable, runs;
 } program;
 
 struct {
@@ -20,7 +19,7 @@ struct {
 } python;
 
 // No Python code runs from the launch on, so Ctrl-C cannot lose the results after weights were overwritten.
-void replay(py::handle chosen, py::handle inputs, py::handle scalars, const Items& results, bool timed) {
+void replay(py::handle chosen, py::handle inputs, py::handle scalars, const Items& results, bool timed, bool early) {
   std::vector<double> numbers;
   for (const Items& part : {Items(scalars), Items(program.constants(chosen))}) {
     for (py::handle number : part) numbers.push_back(PyFloat_AsDouble(number.ptr()));
@@ -29,19 +28,21 @@ void replay(py::handle chosen, py::handle inputs, py::handle scalars, const Item
   const py::object held = program.plan(chosen);
   if (!py::isinstance<Plan>(held)) throw py::type_error("expected a Plan");
   Plan& plan = held.cast<Plan&>();
-  std::vector<double> seconds(timed ? plan.program.steps.size() : 0);
-  const Items given(inputs), made(run_plan(plan, given.tuple(), numbers, timed ? seconds.data() : nullptr));
+  if (timed) finish_tail();  // it writes the times
+  const int tail = timed && early ? plan.choose_tail() : kNoTail;
+  if (timed) plan.seconds.resize(plan.program.steps.size());
+  const Items given(inputs), made(run_plan(plan, given.tuple(), numbers, timed ? plan.seconds.data() : nullptr, tail));
   const Items slots(program.results(chosen)), strides(program.strides(chosen));
   for (Py_ssize_t i = 0; i < results.size(); ++i) {
     const Py_ssize_t slot = PyLong_AsSsize_t(slots[i].ptr());
     value.strides.set(results[i], strides[i]);
     value.buffer.set(results[i], slot < given.size() ? given[slot] : made[slot - given.size()]);
   }
-  if (timed) program.seconds.set(chosen, py::cast(seconds));
   program.runs.set(chosen, py::int_(program.runs.integer(chosen) + 1));
 }
 
-void run_pending(const Mark& mark, const py::tuple& values, py::handle held, py::handle pending, py::object& chosen) {
+void run_pending(const Mark& mark, const py::tuple& values, py::handle held, py::handle pending, bool early,
+                 py::object& chosen) {
   const py::handle current = mark.current;
   const py::object input_slots = trace.input_slots(current);
   py::object inputs = trace.inputs(current);
@@ -53,7 +54,7 @@ void run_pending(const Mark& mark, const py::tuple& values, py::handle held, py:
   const bool notable = program.notable.is_true(chosen);
   // Timing each step is free on the CPU. On a GPU it would stand in the way of the graph.
   const bool timed = !profiled.is_none() || (notable && trace.on_cpu.is_true(current));
-  replay(chosen, inputs, trace.scalars(current), Items(pending), timed);
+  replay(chosen, inputs, trace.scalars(current), Items(pending), timed, early && profiled.is_none());
   if (notable || cache.last(python.cache).is_none()) cache.last.set(python.cache, chosen);
   if (!profiled.is_none()) append(profiled, chosen);
 }
@@ -71,7 +72,7 @@ void empty(py::handle current, const py::tuple& values) {
   trace.entry.set(current, cache.root(python.cache));
 }
 
-void run(py::handle current) {
+void run(py::handle current, bool early) {
   claim(current);
   if (trace.capturing.is_true(current)) call(python.refuse_read);
   const Items references(trace.values(current));
@@ -87,7 +88,7 @@ void run(py::handle current) {
   const Mark mark(current);
   py::object chosen;
   try {
-    if (!pending.empty()) run_pending(mark, values, py::bytes(held), pending, chosen);
+    if (!pending.empty()) run_pending(mark, values, py::bytes(held), pending, early, chosen);
   } catch (...) {
     py::error_already_set error = current_error();
     if (!error.matches(PyExc_Exception) || mark.moved()) throw error;  // interrupted: the work stays pending
@@ -100,23 +101,25 @@ void run(py::handle current) {
     empty(current, values);
     throw error;
   }
-  mark.moved() ? run(current) : empty(current, values);
+  mark.moved() ? run(current, early) : empty(current, values);
 }
 
-py::object flush(const Arguments& arguments) {
+py::object run_all(py::handle place, bool early) {
   const Locked locked;
-  const py::handle place = arguments.optional(0, "place");
   if (place.is_none()) {
-    for (py::handle current : Items(owned(PyDict_Values(traces.ptr())))) run(current);
+    for (py::handle current : Items(owned(PyDict_Values(traces.ptr())))) run(current, early);
   } else if (const py::handle current = lookup(traces, place)) {
-    run(current);
+    run(current, early);
   }
   if (cache.overfull.is_true(python.cache)) call(python.trim);
   return py::none();
 }
 
+py::object flush(const Arguments& arguments) { return run_all(arguments.optional(0, "place"), false); }
+py::object launch(const Arguments&) { return run_all(Py_None, true); }
+
 py::object replay_entry(const Arguments& arguments) {
-  replay(arguments[0], arguments[1], arguments[2], Items(arguments[3]), false);
+  replay(arguments[0], arguments[1], arguments[2], Items(arguments[3]), false, false);
   return py::none();
 }
 
@@ -125,7 +128,7 @@ py::object replay_entry(const Arguments& arguments) {
 void connect_replay(const py::dict& names) {
   const py::handle programs = global(names, "Program"), caches = global(names, "Cache");
   program = {{programs, "plan"},    {programs, "constants"}, {programs, "results"}, {programs, "strides"},
-             {programs, "derived"}, {programs, "notable"},   {programs, "seconds"}, {programs, "runs"}};
+             {programs, "derived"}, {programs, "notable"},   {programs, "runs"}};
   cache = {{caches, "last"}, {caches, "profiled"}, {caches, "root"}, {caches, "overfull"}};
   python = {global(names, "cache"), global(names, "_plan"),        global(names, "_with_derived"),
             global(names, "_fail"), global(names, "_refuse_read"), global(names, "clear_cache")};
@@ -133,6 +136,7 @@ void connect_replay(const py::dict& names) {
 
 void bind_replay(py::module_& module) {
   define<flush>(module, "flush");
+  define<launch>(module, "launch");
   define<replay_entry>(module, "replay");
 }
 

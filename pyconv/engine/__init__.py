@@ -9,7 +9,7 @@ from typing import Any
 
 import _pyconv
 
-from pyconv.devices import device
+from pyconv.devices import CPU, device
 from pyconv.engine import recorder
 from pyconv.engine.report import explain
 from pyconv.engine.settings import settings
@@ -20,6 +20,8 @@ __all__ = ["configure", "configured", "explain", "flush", "plans_made", "set_num
 def flush(place: device | None = None) -> None:
     """Run the pending work of one device, or of all. A GPU may still be busy with it afterwards."""
     recorder.flush(place)
+    if place in (None, CPU):
+        _pyconv.synchronize(CPU.native)
 
 
 def configure(*, instruction_set: str | None = None, threads: int | None = None, **changes: Any) -> None:

@@ -26,7 +26,7 @@ class Program:
 
     __slots__ = (
         *("arena_bytes", "constants", "derived", "device", "notable", "output_bytes", "plan"),
-        *("reason", "results", "runs", "seconds", "steps", "strides"),
+        *("reason", "results", "runs", "steps", "strides"),
     )
 
     def __init__(self, b: Builder, inputs: Sequence[Block], outputs: Sequence[Array]) -> None:
@@ -55,7 +55,6 @@ class Program:
         self.notable = len(self.steps) > 2  # `explain` passes over the small plans between steps
         self.reason = ""
         self.runs = 0
-        self.seconds: list[float] = []
 
 
 class _Derivation:

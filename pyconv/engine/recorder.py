@@ -1,9 +1,10 @@
 """Records calls instead of running them, and replays a cached plan when their results are needed.
 
-Two functions are native (csrc/recorder/), and come back to this module for all but a hit in the cache:
+Three functions are native (csrc/recorder/), and come back to this module for all but a hit in the cache:
 
 - `record(op, values, scalars, device)` adds a call to the device's trace and returns its results.
 - `flush(device)` runs the pending work of one device, or of all. A GPU may still be busy with it afterwards.
+- `launch()` is `flush()` for the end of a training step: the CPU's workers may finish it while Python goes on.
 """
 
 from __future__ import annotations
@@ -16,6 +17,7 @@ from weakref import ref
 
 import _pyconv
 from _pyconv import flush as flush
+from _pyconv import launch as launch
 from _pyconv import record as record
 
 from pyconv.devices import CPU, device

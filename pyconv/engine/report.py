@@ -28,7 +28,8 @@ def explain(step: Callable[[], object] | None = None) -> None:
 
 
 def _describe(program: Program) -> str:
-    total = f", {sum(program.seconds) * 1e3:.3f} ms" if program.seconds else ""
+    seconds = program.plan.seconds
+    total = f", {sum(seconds) * 1e3:.3f} ms" if seconds else ""
     sizes = program.arena_bytes, program.plan.scratch_bytes, program.output_bytes
     lines = [
         f"Plan on {program.device}: {len(program.steps)} kernels{total}, run {program.runs} times",
@@ -36,7 +37,9 @@ def _describe(program: Program) -> str:
         f"Planned because {program.reason}",
     ]
     for index, step in enumerate(program.steps):
-        time = f"{program.seconds[index] * 1e6:10.1f} us" if program.seconds else ""
+        if index == program.plan.tail:
+            lines.append("From here on, Python ran beside the kernels:")
+        time = f"{seconds[index] * 1e6:10.1f} us" if seconds else ""
         lines.append(f"{time}  {step.kernel:<22} {_signature(step)}")
     return "\n".join(lines)
 

@@ -46,7 +46,7 @@ class KernelOptimizer(Optimizer):
         loss = call_closure(closure)
         for group in self.param_groups:
             self._record(group)
-        recorder.flush()
+        recorder.launch()
         return loss
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
