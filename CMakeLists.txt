@@ -72,7 +72,7 @@ if(PYCONV_CUDA OR PYCONV_EMULATION)
 endif()
 
 # Makes GCC interleave independent vectors' polynomials.
-set_source_files_properties(csrc/cpu/map_loops.cpp PROPERTIES COMPILE_OPTIONS
+set_source_files_properties(csrc/cpu/map_chains.cpp csrc/cpu/map_loops.cpp PROPERTIES COMPILE_OPTIONS
                             "$<$<CXX_COMPILER_ID:GNU>:-fschedule-insns;-fsched-pressure>")
 
 # Of an inline function that several objects hold (std::vector's, say) the linker keeps the first copy. With the

@@ -131,6 +131,15 @@ class Random(Op):
         return b.reshape(flat, shape)
 
 
+class Permutation(Random):
+    """A vector of the integers below its length, shuffled. On the CPU only."""
+
+    def lower(self, b: Builder) -> Array:
+        order = super().lower(b)
+        b.emit("shuffle", {}, {"y": order})
+        return order
+
+
 def _draw(shape: Any, dtype: dtypes.dtype, place: Any, generator: Generator | None, normal: bool = False) -> Tensor:
     place = devices.or_default(place)
     return apply(
@@ -203,7 +212,8 @@ def randint(
     if kind.category == dtypes.INTEGER and not dtypes.iinfo(kind).min <= low <= high - 1 <= dtypes.iinfo(kind).max:
         raise RuntimeError(f"randint: {kind} can't hold the integers from {low} to {high - 1}")
     bits = _draw(as_shape(size), dtypes.int64, device, generator)
-    return finish(cast((bits if high - low == _WORD // 2 else bits % (high - low)) + low, kind), requires_grad)
+    rests = bits if high - low == _WORD // 2 else bits % (high - low)
+    return finish(cast(rests + low if low else rests, kind), requires_grad)
 
 
 rand_like, randn_like = like(rand), like(randn)
@@ -221,8 +231,8 @@ def randperm(
     (count,) = as_shape((n,))
     if count < 0:
         raise RuntimeError(f"randperm: n can't be negative, got {count}")
-    order = numpy_generator(generator).permutation(count).astype(np.int64, copy=False)
-    return TensorBase._adopt(order).to(device=device, dtype=dtype)
+    order = apply(Permutation(Meta((count,), dtypes.int64, devices.CPU), False), (), reserve(generator), devices.CPU)
+    return order.to(device=device, dtype=dtype)
 
 
 def normal(mean: Any = 0.0, std: Any = 1.0, size: Sequence[int] | None = None, **options: Any) -> Tensor:

@@ -3,48 +3,81 @@
 #include <algorithm>
 
 #include "cpu/simd_math.h"
+#include "cpu/sweep.h"
 
 namespace pyconv::PYCONV_TARGET {
 namespace {
 
 using elementwise::Op;
 
-template <Op op, Link::Side side, int kVectors>
-PYCONV_INLINE void advance(Vec (&values)[kVectors], const float* others, int at, int lanes) {
+template <Op op>
+PYCONV_INLINE Vec compute(Vec a, Vec b, Vec c) {
+#define PYCONV_CASE(name)         \
+  if constexpr (op == Op::name) { \
+    return name(a);               \
+  } else
+  PYCONV_CHAINED_FUNCTIONS(PYCONV_CASE) return elementwise::apply<op>(a, b, c);
+#undef PYCONV_CASE
+}
+
+template <Op op, int running, int kVectors>
+PYCONV_INLINE void advance(Vec (&values)[kVectors], const Link& link, const Place<float>* places, int at, int lanes) {
+  constexpr int kOperands = elementwise::operand_count(op);
+  if constexpr (running < kOperands) {
+    const float *first = places[link.others[0]].at(at), *second = places[link.others[1]].at(at);
 #pragma GCC unroll 8
-  for (int v = 0; v < kVectors; ++v) {
-    const Vec own = values[v], other = side == Link::kBoth ? own : load(others + at + v * kLanes, lanes);
-    values[v] =
-        side == Link::kRight ? elementwise::apply<op>(other, own, own) : elementwise::apply<op>(own, other, own);
+    for (int v = 0; v < kVectors; ++v) {
+      const Vec own = values[v];
+      const Vec p = kOperands > 1 ? load(first + v * kLanes, lanes) : own;
+      const Vec q = kOperands > 2 ? load(second + v * kLanes, lanes) : own;
+      values[v] = compute<op>(running == 0 ? own : p,
+                              running == 1   ? own
+                              : running == 0 ? p
+                                             : q,
+                              running == 2 ? own : q);
+    }
   }
 }
 
-constexpr int code_of(Op op, Link::Side side) { return 3 * int(op) + side; }
+constexpr int code_of(Op op, int running) { return 3 * int(op) + running; }
 
 template <int kVectors>
-PYCONV_INLINE void run_vectors(const float* start, const Link* link, const Link* end, float* result, int at,
-                               int lanes) {
-  Vec values[kVectors];
+PYCONV_INLINE void run_vectors(const Link* link, const Link* last, const Place<float>* places, int at, int lanes,
+                               bool streams) {
+  for (Vec values[kVectors] = {};; ++link) {
+    if (link->restart != Link::kNone) {
+      const float* from = places[link->restart].at(at);
 #pragma GCC unroll 8
-  for (int v = 0; v < kVectors; ++v) values[v] = load(start + at + v * kLanes, lanes);
-  for (; link < end; ++link) {
-#define PYCONV_SIDE(name, side)                                    \
-  case code_of(Op::name, Link::side):                              \
-    advance<Op::name, Link::side>(values, link->other, at, lanes); \
+      for (int v = 0; v < kVectors; ++v) values[v] = load(from + v * kLanes, lanes);
+    }
+#define PYCONV_CASE(name, running)                                \
+  case code_of(Op::name, running):                                \
+    advance<Op::name, running>(values, *link, places, at, lanes); \
     break;
-#define PYCONV_CASES(name) PYCONV_SIDE(name, kLeft) PYCONV_SIDE(name, kRight) PYCONV_SIDE(name, kBoth)
-    switch (code_of(link->op, link->side)) { PYCONV_CHAINED_OPS(PYCONV_CASES) }
-  }
+#define PYCONV_CASES(name) PYCONV_CASE(name, 0) PYCONV_CASE(name, 1) PYCONV_CASE(name, 2)
+    switch (code_of(link->op, link->running)) {
+      PYCONV_CHAINED_FORMULAS(PYCONV_CASES)
+      PYCONV_CHAINED_FUNCTIONS(PYCONV_CASES)
+    }
+    if (link->result == Link::kNone) continue;
+    float* to = places[link->result].at(at);
+    if (streams && link == last) {
 #pragma GCC unroll 8
-  for (int v = 0; v < kVectors; ++v) store(result + at + v * kLanes, values[v], lanes);
+      for (int v = 0; v < kVectors; ++v) stream(to + v * kLanes, values[v]);
+    } else {
+#pragma GCC unroll 8
+      for (int v = 0; v < kVectors; ++v) store(to + v * kLanes, values[v], lanes);
+    }
+    if (link == last) return;
+  }
 }
 
 }  // namespace
 
-void run_chain(const float* start, const Link* first, const Link* end, float* result, int count) {
+void run_chain(const Link* first, const Link* last, const Place<float>* places, int count, bool streams) {
   int at = 0;
-  for (; at + 8 * kLanes <= count; at += 8 * kLanes) run_vectors<8>(start, first, end, result, at, kLanes);
-  for (; at < count; at += kLanes) run_vectors<1>(start, first, end, result, at, std::min(kLanes, count - at));
+  for (; at + kChainWidth <= count; at += kChainWidth) run_vectors<8>(first, last, places, at, kLanes, streams);
+  for (; at < count; at += kLanes) run_vectors<1>(first, last, places, at, std::min(kLanes, count - at), false);
 }
 
 }  // namespace pyconv::PYCONV_TARGET

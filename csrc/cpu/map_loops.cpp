@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "cpu/double_math.h"
+#include "cpu/map_chains.h"
 #include "cpu/simd_math.h"
 #include "cpu/vectors.h"
 
@@ -19,8 +20,8 @@ void plain_loop(const T* a, const T* b, const T* c, T* result, int count) {
 }
 
 // Four vectors at a time: one is a chain of dependent steps too long for the processor to see past.
-template <Vec (*function)(Vec)>
-void vector_loop(const float* a, const float*, const float*, float* result, int count) {
+template <class Function>
+PYCONV_INLINE void transform(const float* a, float* result, int count, const Function& function) {
   int i = 0;
   for (; i + 4 * kLanes <= count; i += 4 * kLanes) {
     const Vec w = load(a + i), x = load(a + i + kLanes), y = load(a + i + 2 * kLanes), z = load(a + i + 3 * kLanes);
@@ -31,6 +32,11 @@ void vector_loop(const float* a, const float*, const float*, float* result, int 
     const int lanes = std::min(kLanes, count - i);
     store(result + i, function(load(a + i, lanes)), lanes);
   }
+}
+
+template <Vec (*function)(Vec)>
+void vector_loop(const float* a, const float*, const float*, float* result, int count) {
+  transform(a, result, count, [](Vec x) PYCONV_LOOP_BODY { return function(x); });
 }
 
 // The vector forms hold for moderate angles only.
@@ -78,6 +84,48 @@ void power_loop(const T* a, const T* b, const T* c, T* result, int count) {
   }
 }
 
+constexpr float kModerateExponent = 16;
+
+// For finite x above 0. The exponential magnifies the error of the logarithm, so that is kept as a sum of two floats,
+// with fused multiply-adds. Its series is that of `log`.
+PYCONV_INLINE Vec moderate_power(Vec x, Vec exponent) {
+  const IVec denormal = x < 0x1p-126f, bits = IVec(denormal ? x * 0x1p23f : x);
+  const IVec binade = (bits - bit_cast<int32_t>(0.70710678f)) >> 23;
+  const Vec n = to_float(binade - (denormal & 23)), f = Vec(bits - binade * (1 << 23)) - 1;
+  const Vec divisor = 2 + f, s = f / divisor, square = s * s;
+  const Vec left_over = fma(-s, 2 - divisor + f, fma(-s, divisor, f)) * (1 - s);  // twice the error of s
+  const Vec series = fma(s * square, polynomial(square, 2.f / 3, 2.f / 5, 2.f / 7, 2.f / 9, 2.f / 11), left_over);
+  const Vec whole = n * kLn2High, rough = whole + 2 * s, small = whole - rough + 2 * s + fma(n, splat(kLn2Low), series);
+  const Vec high = rough + small, low = rough - high + small;
+  const Vec product = exponent * high, power = exp(product);
+  return power < INFINITY ? fma(power, fma(exponent, low, fma(exponent, high, -product)), power) : power;
+}
+
+void moderate_power_loop(const float* a, float exponent, float* result, int count) {
+  const bool whole = std::floor(exponent) == exponent;
+  const int32_t sign = whole && int(exponent) % 2 ? INT32_MIN : 0;
+  const Vec of_zero = splat(exponent > 0 ? 0 : INFINITY), of_infinity = 1 / of_zero,
+            lowest = splat(whole ? -INFINITY : 0);
+  transform(a, result, count, [=](Vec x) PYCONV_LOOP_BODY {
+    const Vec size = abs(x), usual = x >= lowest ? moderate_power(size, splat(exponent)) : splat(NAN);
+    return Vec(IVec(size == 0 ? of_zero : size == INFINITY ? of_infinity : usual) | (IVec(x) & sign));
+  });
+}
+
+// A multiplication by the reciprocal takes a fifth of the time of a 64-bit division.
+template <Op op>
+void uniform_division_loop(const int64_t* a, const int64_t* b, const int64_t* c, int64_t* result, int count) {
+  int64_t signs = b[0] <= 0 ? -1 : 0;
+  for (int i = 0; i < count; ++i) signs |= a[i];
+  if (signs < 0) return plain_loop<op>(a, b, c, result, count);
+  const uint64_t divisor = b[0], reciprocal = UINT64_MAX / divisor;
+  for (int i = 0; i < count; ++i) {
+    const uint64_t quotient = __uint128_t(uint64_t(a[i])) * reciprocal >> 64;  // at most 1 too small
+    const uint64_t rest = a[i] - quotient * divisor;
+    result[i] = op == Op::remainder ? std::min(rest, rest - divisor) : quotient + (rest >= divisor);
+  }
+}
+
 template <class T>
 void uniform_power_loop(const T* a, const T* b, const T* c, T* result, int count) {
   const T exponent = b[0];
@@ -86,18 +134,17 @@ void uniform_power_loop(const T* a, const T* b, const T* c, T* result, int count
   if (exponent == T(-0.5)) return plain_loop<Op::rsqrt>(a, a, a, result, count);
   if (exponent == -1) return plain_loop<Op::reciprocal>(a, a, a, result, count);
   if (exponent == 1) return void(memmove(result, a, count * sizeof(T)));  // the slope of a square
-  if (exponent != 3) return power_loop(a, b, c, result, count);
-#pragma GCC ivdep
-  for (int i = 0; i < count; ++i) result[i] = a[i] * a[i] * a[i];
+  if (exponent == 3) return void(std::transform(a, a + count, result, [](T x) { return x * x * x; }));
+  if constexpr (std::is_same_v<T, float> && kWideVectors) {
+    if (exponent != 0 && std::fabs(exponent) <= kModerateExponent)
+      return moderate_power_loop(a, exponent, result, count);
+  }
+  power_loop(a, b, c, result, count);
 }
 
 MapLoop<float> float_loop(Op op) {
   // clang-format off
   switch (op) {
-    case Op::exp: return vector_loop<exp>;
-    case Op::expm1: return vector_loop<expm1>;
-    case Op::log: return vector_loop<log>;
-    case Op::log1p: return vector_loop<log1p>;
     case Op::sin: return angle_loop<Op::sin, sin>;
     case Op::cos: return angle_loop<Op::cos, cos>;
     case Op::tan: return angle_loop<Op::tan, tan>;
@@ -109,11 +156,7 @@ MapLoop<float> float_loop(Op op) {
     case Op::cosh: return vector_loop<cosh>;
     case Op::remainder: return remainder_loop<Op::remainder>;
     case Op::fmod: return remainder_loop<Op::fmod>;
-    case Op::tanh: return vector_loop<tanh>;
     case Op::erf: return vector_loop<erf>;
-    case Op::sigmoid: return vector_loop<sigmoid<Vec>>;
-    case Op::silu: return vector_loop<silu<Vec>>;
-    case Op::gelu: return vector_loop<gelu<Vec>>;
     default: return nullptr;
   }
   // clang-format on
@@ -133,10 +176,13 @@ MapLoop<T> map_loop(Op op, bool uniform_b) {
   }
   if constexpr (std::is_floating_point_v<T>) {
     if (op == Op::pow) return uniform_b ? uniform_power_loop<T> : power_loop<T>;
+  } else {
+    if (op == Op::remainder && uniform_b) return uniform_division_loop<Op::remainder>;
+    if (op == Op::floor_div && uniform_b) return uniform_division_loop<Op::floor_div>;
   }
-#define PYCONV_CASE(name, operands, types, ...)         \
-  if constexpr ((types & kTypeOf<T>) != 0) {            \
-    if (op == Op::name) return plain_loop<Op::name, T>; \
+#define PYCONV_CASE(name, operands, types, ...)                                                    \
+  if constexpr ((types & kTypeOf<T>) != 0 && !(std::is_same_v<T, float> && can_chain(Op::name))) { \
+    if (op == Op::name) return plain_loop<Op::name, T>;                                            \
   }
   PYCONV_MAP_OPS(PYCONV_CASE)
 #undef PYCONV_CASE

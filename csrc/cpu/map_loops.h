@@ -1,4 +1,4 @@
-// The loop of each operation of `map` over one block.
+// The loop over one block of each operation of `map` that is not part of a chain.
 #pragma once
 
 #include "math/elementwise.h"

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "cpu/simd.h"
+#include "cpu/sweep.h"
 
 namespace pyconv::PYCONV_TARGET {
 namespace {
@@ -106,7 +106,30 @@ PYCONV_INLINE void convert_row(const From* from, To* to, int64_t count) {
   for (; i < count; ++i) to[i] = convert<To>(from[i]);
 }
 
-template <class From, class To>
+constexpr int reversed(int lane) { return kLanes - 1 - lane; }
+
+// The next floats of a row that runs forwards or backwards.
+PYCONV_INLINE Vec load_along(const float* from, int64_t i, int64_t step) {
+  return step > 0 ? load(from + i) : shuffle<reversed>(load(from - i - (kLanes - 1)), Vec{});
+}
+
+// For rows of floats that are dense on both sides. The library's copy would cost a call for each.
+template <bool kStreams>
+void copy_rows(const float* from, float* to, const Plane plane) {
+  for (int64_t row = 0; row < plane.rows; ++row, from += plane.from_row, to += plane.to_row) {
+    const auto move = [&](int64_t i) { store(to + i, load_along(from, i, plane.from_column)); };
+    const int64_t last = plane.columns - kLanes;
+    if (kStreams && can_stream(to) && plane.columns % kLanes == 0) {
+      for (int64_t i = 0; i <= last; i += kLanes) stream(to + i, load_along(from, i, plane.from_column));
+      continue;
+    }
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < last; i += kLanes) move(i);
+    move(last);
+  }
+}
+
+template <class From, class To, bool kStreams = false>
 void copy_plane(const void* source, void* result, const Plane& given, DType, DType) {
   const auto* from = static_cast<const From*>(source);
   auto* to = static_cast<To*>(result);
@@ -114,6 +137,10 @@ void copy_plane(const void* source, void* result, const Plane& given, DType, DTy
   const bool repeats_few = plane.from_column == 0 && plane.columns <= 4;  // one value for each channel of a pixel
   if (plane.from_row == 1 && (plane.from_column > 1 || repeats_few) && plane.to_column == 1 && plane.rows > 1) {
     if (try_transpose(from, to, plane)) return;
+  }
+  if constexpr (std::is_same_v<From, float> && std::is_same_v<To, float>) {
+    if (plane.to_column == 1 && std::abs(plane.from_column) == 1 && plane.columns >= kLanes)
+      return copy_rows<kStreams>(from, to, plane);
   }
   if (plane.columns < 8 && plane.rows > plane.columns) plane = turned(plane);  // short loops cost more than strides
   for (int64_t row = 0; row < plane.rows; ++row, from += plane.from_row, to += plane.to_row) {
@@ -125,6 +152,8 @@ void copy_plane(const void* source, void* result, const Plane& given, DType, DTy
       }
     } else if (plane.to_column == 1 && plane.from_column == 0) {
       std::fill_n(to, plane.columns, convert<To>(*from));
+    } else if (std::is_same_v<From, To> && plane.to_column == 1 && plane.from_column == -1) {
+      for (int64_t i = 0, count = plane.columns; i < count; ++i) to[i] = convert<To>(from[-i]);
     } else {
 #pragma GCC unroll 4
       for (int64_t i = 0; i < plane.columns; ++i) to[i * plane.to_column] = convert<To>(from[i * plane.from_column]);
@@ -143,9 +172,9 @@ void copy_any_plane(const void* from, void* to, const Plane& plane, DType from_t
   }
 }
 
-auto choose_copy(DType from, DType to) {
+auto choose_copy(DType from, DType to, bool streams) {
   using Byte = uint8_t;  // bool's loads do not vectorize
-  if (from == to && itemsize(from) == 4) return copy_plane<float, float>;
+  if (from == to && itemsize(from) == 4) return streams ? copy_plane<float, float, true> : copy_plane<float, float>;
   if (from == to && itemsize(from) == 2) return copy_plane<uint16_t, uint16_t>;
   if (from == to && itemsize(from) == 8) return copy_plane<int64_t, int64_t>;
   if (from == DType::Bool && to != DType::Bool) from = DType::UInt8;
@@ -173,7 +202,8 @@ auto choose_copy(DType from, DType to) {
 
 }  // namespace
 
-PlaneCopier::PlaneCopier(DType from, DType to) : copy_(choose_copy(from, to)), from_(from), to_(to) {}
+PlaneCopier::PlaneCopier(DType from, DType to, bool streams)
+    : copy_(choose_copy(from, to, streams)), from_(from), to_(to) {}
 
 void PlaneCopier::operator()(const void* from, void* to, Plane plane) const {
   if (plane.to_row == 1 && plane.to_column != 1) plane = turned(plane);

@@ -17,7 +17,8 @@ struct Plane {
 
 class PlaneCopier {
  public:
-  PlaneCopier(DType from, DType to);
+  // With `streams`, whole rows of floats pass the caches by; see cpu/sweep.h.
+  PlaneCopier(DType from, DType to, bool streams = false);
 
   // The plane should fit the first-level cache, unless both sides run along its rows.
   void operator()(const void* from, void* to, Plane plane) const;
@@ -35,10 +36,13 @@ class Sequence {
   // Whether every stretch lies in memory as it is.
   bool plain() const { return native_ && walk_.rank == 1; }
 
+  // Whether every stretch does once it is trimmed.
+  bool always_found() const { return native_ && (walk_.rank == 1 || walk_.shape[walk_.rank - 1] >= 192); }
+
   // Shortens a stretch that would only just miss being found: to the end of its row, if the rows are long.
   int64_t trimmed(int64_t begin, int64_t count) const {
     const int64_t run = walk_.shape[walk_.rank - 1];
-    return native_ && walk_.rank > 1 && run >= 192 ? std::min(count, run - begin % run) : count;
+    return walk_.rank > 1 && always_found() ? std::min(count, run - begin % run) : count;
   }
 
   // Within each `span` of elements, the sequence repeats every `period`.

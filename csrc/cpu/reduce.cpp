@@ -1,18 +1,22 @@
 // Sees x as [outer][length][inner], reduced along the middle. With inner = 1 each result folds a row; otherwise the
 // lanes of a vector run down neighbouring columns. No lane adds more than 32 floats before its sum moves on in a
-// double. Limited by memory.
+// double. For `map_sum`, a program computes x as it is read. Limited by memory.
+#include <optional>
+
+#include "cpu/map_interpreter.h"
 #include "cpu/planes.h"
 #include "cpu/reduce_loops.h"
+#include "cpu/sweep.h"
 #include "cpu/vectors.h"
-#include "parallel.h"
 
 namespace pyconv::PYCONV_TARGET {
 namespace {
 
 using namespace reduce_loops;
 
-constexpr int kBlock = 4096;  // elements gathered at once
-constexpr int kWidth = 1024;  // results in hand at once
+constexpr int kBlock = 4096;             // elements gathered at once
+constexpr int kWidth = 1024;             // results in hand at once
+constexpr int64_t kNearCache = 1 << 17;  // elements that a core's own cache surely holds
 
 // How x and y are walked, whatever the type and the operation.
 struct Layout {
@@ -57,8 +61,14 @@ class Reducer {
     }
   };
 
+  // One thread's access to x.
+  struct Source {
+    const Frame& frame;
+    std::optional<Interpreter<float>::Cursor> cursor;
+  };
+
  public:
-  Reducer(Call& call, const ReduceCall& reduce, const Layout& layout)
+  Reducer(Call& call, const ReduceCall& reduce, const Layout& layout, const MapCall* map = nullptr)
       : x_(reduce.x, layout.x, kDTypeOf<T>),
         y_(reduce.y, layout.y, gives_index(op) ? DType::Int64 : kDTypeOf<Wide>),
         length_(layout.length),
@@ -67,23 +77,31 @@ class Reducer {
         squares_(reduce.squares) {
     width_ = inner_ > 1 ? std::min<int64_t>(inner_, kWidth) : std::clamp<int64_t>(kBlock / length_, 1, kWidth);
     tiles_ = inner_ > 1 ? outer_ * ceil_div(inner_, width_) : ceil_div(outer_, width_);
-    threads_ = streaming_threads(reduce.x.size(), call.threads);
-    parts_ = tiles_ < 4 * threads_ ? std::clamp<int64_t>(length_ / 8, 1, threads_) : 1;
-    call.scratch_bytes = parts_ > 1 ? parts_ * tiles_ * sizeof(Results) : 0;
+    if (map) program_.emplace(*map);
+    threads_ = streaming_threads(reduce.x.size() * (map ? ceil_div(program_->cost(), 4) : 1), call.threads);
+    const int turns = reduce.x.size() / threads_ > kNearCache ? 4 : 1;  // parts for each thread to sweep over
+    parts_ = tiles_ < 4 * threads_ ? std::clamp<int64_t>(length_ / 8, 1, turns * threads_) : 1;
+    stretch_ = ceil_div(kStretchBytes, ceil_div(reduce.x.size() * sizeof(T), parts_ * tiles_));
+    partial_bytes_ = parts_ > 1 ? parts_ * tiles_ * sizeof(Results) : 0;
+    call.scratch_bytes = partial_bytes_ + (map ? threads_ * program_->workspace() * sizeof(float) : 0);
     call.keep_denormals = true;
   }
 
   void operator()(const Frame& frame) const {
     auto* partial = static_cast<Results*>(frame.scratch);
+    float* workspaces = static_cast<float*>(frame.scratch) + partial_bytes_ / sizeof(float);
     parallel(threads_, [&](int thread, int threads) {
-      const Range tasks = share(parts_ * tiles_, thread, threads);
+      Source source{frame, std::nullopt};
+      if (program_) source.cursor.emplace(*program_, frame, workspaces + thread * program_->workspace());
       Results own;
-      for (int64_t task = tasks.begin; task < tasks.end; ++task) {
-        const Range outputs = tile(task % tiles_), along = share(length_, task / tiles_, parts_);
-        Results& results = parts_ > 1 ? partial[task] : own;
-        inner_ > 1 ? reduce_columns(frame, outputs, along, results) : reduce_rows(frame, outputs, along, results);
-        if (parts_ == 1) write(frame, outputs, results);
-      }
+      sweep(share(parts_ * tiles_, thread, threads), stretch_, [&](int64_t begin, int64_t end) {
+        for (int64_t task = begin; task < end; ++task) {
+          const Range outputs = tile(task % tiles_), along = share(length_, task / tiles_, parts_);
+          Results& results = parts_ > 1 ? partial[task] : own;
+          inner_ > 1 ? reduce_columns(source, outputs, along, results) : reduce_rows(source, outputs, along, results);
+          if (parts_ == 1) write(frame, outputs, results);
+        }
+      });
     });
     for (int64_t t = 0; t < tiles_ && parts_ > 1; ++t) {
       const Range outputs = tile(t);
@@ -101,8 +119,11 @@ class Reducer {
     return {start + column, start + std::min(row, column + width_)};
   }
 
-  const T* read(const Frame& frame, int64_t begin, int64_t count, T* buffer) const {
-    const T* values = x_.read(frame, begin, count, buffer);
+  const T* read(Source& source, int64_t begin, int64_t count, T* buffer) const {
+    if constexpr (std::is_same_v<T, float>) {
+      if (program_) return program_->run(*source.cursor, {begin, begin + count}, buffer), buffer;
+    }
+    const T* values = x_.read(source.frame, begin, count, buffer);
     if (!squares_) return values;
 #pragma GCC ivdep
     for (int64_t i = 0; i < count; ++i) buffer[i] = values[i] * values[i];
@@ -114,12 +135,12 @@ class Reducer {
     y_.scatter(frame, outputs.begin, outputs.end - outputs.begin, from);
   }
 
-  void reduce_rows(const Frame& frame, Range outputs, Range along, Results& results) const {
+  void reduce_rows(Source& source, Range outputs, Range along, Results& results) const {
     constexpr int kLongest = 4 * kDepth * Loop::kSize;
     alignas(64) T buffer[kBlock];
     const int count = int(outputs.end - outputs.begin);
     if (length_ <= kLongest && parts_ == 1) {
-      const T* rows = read(frame, outputs.begin * length_, count * length_, buffer);
+      const T* rows = read(source, outputs.begin * length_, count * length_, buffer);
       if (length_ < Loop::kSize && count >= Loop::kSize) return reduce_short_rows(rows, count, results);
       for (int i = 0; i < count; ++i) results.set(i, Loop::row(rows + i * length_, length_));
       return;
@@ -128,7 +149,7 @@ class Reducer {
       for (int64_t at = along.begin, size; at < along.end; at += size) {
         const int64_t start = (outputs.begin + i) * length_ + at;
         size = x_.trimmed(start, std::min<int64_t>(kLongest, along.end - at));
-        auto piece = Loop::row(read(frame, start, size, buffer), size);
+        auto piece = Loop::row(read(source, start, size, buffer), size);
         piece.index += at;
         at == along.begin ? results.set(i, piece) : results.append(i, piece);
       }
@@ -144,7 +165,7 @@ class Reducer {
     for (int i = 0; i < count; ++i) results.set(i, {values[i], gives_index(op) ? indices[i] : 0});
   }
 
-  void reduce_columns(const Frame& frame, Range outputs, Range along, Results& results) const {
+  void reduce_columns(Source& source, Range outputs, Range along, Results& results) const {
     alignas(64) T buffer[kBlock], values[kWidth];
     alignas(64) Index indices[kWidth];
     const int count = int(outputs.end - outputs.begin);
@@ -152,14 +173,18 @@ class Reducer {
     // A few columns, such as an image's channels, fill the vectors with `side` rows side by side.
     const int side = count == inner_ && count < 2 * kLanes && along.end - along.begin >= 8 * kLanes ? kLanes : 1;
     // Wide rows are streams of their own, and the prefetcher follows only so many.
-    const int deepest = x_.plain() && !squares_ ? (inner_ > 256 ? 8 : kDepth)
-                        : count < inner_        ? 1
-                                                : std::min(kDepth, kBlock / (side * count));
+    const bool in_place = x_.plain() && !squares_ && !program_, apart = !in_place && count < inner_;
+    const int deepest = in_place ? (inner_ > 256 ? 8 : kDepth) : std::min(kDepth, kBlock / (side * count));
     for (int64_t at = along.begin; at < along.end;) {
       const int group = int(std::min<int64_t>(side, along.end - at)), width = group * count;
       const int rows = int(std::min<int64_t>(deepest, (along.end - at) / group));
-      const T* top = read(frame, corner + at * inner_, rows * width, buffer);
-      Loop::columns(top, group * inner_, rows, width, values, indices);
+      const T* top = apart ? buffer : read(source, corner + at * inner_, rows * width, buffer);
+      for (int row = 0; apart && row < rows; ++row) {
+        T* line = buffer + row * width;
+        if (const T* found = read(source, corner + (at + row) * inner_, width, line); found != line)
+          std::copy_n(found, width, line);
+      }
+      Loop::columns(top, apart ? width : group * inner_, rows, width, values, indices);
       const auto piece = [&](int i) {
         return Reduction<Wide>{values[i], gives_index(op) ? at + indices[i] * group : 0};
       };
@@ -182,11 +207,14 @@ class Reducer {
   }
 
   Sequence x_, y_;
+  std::optional<Interpreter<float>> program_;
   PlaneCopier turn_{kDTypeOf<T>, kDTypeOf<T>};
   int64_t length_, inner_, outer_;
   bool squares_;
   int64_t width_, tiles_;  // a tile is `width_` neighbouring results
   int64_t parts_;          // of the length, when there are too few tiles to go round
+  int64_t stretch_;        // tasks
+  int64_t partial_bytes_;
   int threads_;
 };
 
@@ -214,8 +242,25 @@ Launch prepare_reduce(Call& call) {
   return reduce.floating() ? prepare_typed<double>(call, reduce) : prepare_typed<int64_t>(call, reduce);
 }
 
+// The map's result, which is never stored, counts as row-major.
+Launch prepare_map_sum(Call& call) {
+  Operand x = call.tensor("in0");
+  x.dtype = DType::Float32;
+  for (int64_t d = x.rank - 1, stride = 1; d >= 0; stride *= x.shape[d--]) x.strides[d] = stride;
+  Call whole = call;
+  whole.tensors["x"] = whole.tensors["out0"] = x;
+  whole.attributes["op"] = std::string("sum");
+  const MapCall map(whole);
+  const ReduceCall reduce(whole);
+  const Layout layout(reduce);
+  call.require(map.compute == DType::Float32 && map.program.outputs == 1, "expected one result, in float32");
+  call.require(layout.x.rank <= 1, "the summed dimensions must be neighbours, with 32 elements or more");
+  return Reducer<float, ReduceOp::kSum>(call, reduce, layout, &map);
+}
+
 }  // namespace
 
+PYCONV_KERNEL(map_sum, prepare_map_sum);
 PYCONV_KERNEL(reduce, prepare_reduce);
 
 }  // namespace pyconv::PYCONV_TARGET

@@ -1,188 +1,150 @@
-// Softmax and cross-entropy. Threads share the rows, and a row stays in cache for its three passes: maximum,
-// exponentials, scaling. The exponentials are the limit.
-#include "cpu/planes.h"
-#include "cpu/simd_math.h"
-#include "cpu/vectors.h"
+// Softmax and its gradient. Threads share the rows. A long row stays in cache for its passes (maximum, exponentials,
+// scaling), and short ones lie side by side in a vector. The exponentials limit softmax, and memory its gradient.
+#include "cpu/exponentials.h"
+#include "cpu/sweep.h"
 #include "math/softmax_call.h"
-#include "parallel.h"
 
 namespace pyconv::PYCONV_TARGET {
 namespace {
 
-constexpr int64_t kMaxColumns = 1 << 17;  // longer rows need the portable kernels' float64 sums
-
-struct RowSum {
-  float top, sum;  // the sum of exp(x - top)
-};
-
-// Also stores the exponentials, unless `powers` is null.
-PYCONV_INLINE RowSum exponentiate(const float* row, int64_t columns, float* powers) {
-  Vec tops = splat(-INFINITY), sums{};
-  for_vectors(0, columns, [&](int64_t c, int lanes) PYCONV_LOOP_BODY {
-    tops = lane_numbers() < lanes ? max(load(row + c, lanes), tops) : tops;
-  });
-  const float top = max_lanes(tops);
-  for_vectors(0, columns, [&](int64_t c, int lanes) PYCONV_LOOP_BODY {
-    const Vec power = exp(load(row + c, lanes) - top);
-    sums = lane_numbers() < lanes ? sums + power : sums;
-    if (powers) store(powers + c, power, lanes);
-  });
-  return {top, sum_lanes(sums)};
+PYCONV_INLINE Vec permute(Vec v, IVec sources) {
+#ifdef __clang__
+  return __builtin_shufflevector(v, sources);
+#else
+  return __builtin_shuffle(v, sources);
+#endif
 }
 
-// Rows too short to fill a vector are transposed, so that each lane has a row of its own.
-struct ShortRows {
-  static constexpr int kRows = 128, kColumns = kLanes * 3 / 4;
-
-  int64_t count, columns;
-  float inputs[kColumns][kRows];
-  float planes[kColumns][kRows];  // the probabilities or their logarithms
-  float top[kRows], sum[kRows];
-  PlaneCopier copy{DType::Float32, DType::Float32};
-
-  ShortRows(const float* x, int64_t rows, int64_t columns, bool log)
-      : count(std::min<int64_t>(rows, kRows)), columns(columns) {
-    copy(x, inputs, {columns, count, 1, columns, kRows, 1});
-    for (int64_t c = 0; c < columns; ++c) std::fill(inputs[c] + count, inputs[c] + round_up(count, kLanes), 0.f);
-    for (int64_t row = 0; row < count; row += kLanes) {
-      Vec tops = splat(-INFINITY), sums{};
-      for (int64_t c = 0; c < columns; ++c) tops = max(load(inputs[c] + row), tops);
-      for (int64_t c = 0; c < columns; ++c) {
-        const Vec shifted = load(inputs[c] + row) - tops, power = exp(shifted);
-        store(planes[c] + row, log ? shifted : power);
-        sums += power;
-      }
-      const Vec factor = log ? PYCONV_TARGET::log(sums) : 1 / sums;
-      for (int64_t c = 0; c < columns; ++c)
-        store(planes[c] + row, log ? load(planes[c] + row) - factor : load(planes[c] + row) * factor);
-      store(top + row, tops);
-      store(sum + row, sums);
+// As many whole rows as fit a vector.
+class PackedRows {
+ public:
+  explicit PackedRows(int columns) : span_(kLanes / columns * columns) {
+    const IVec lane = lane_numbers(), column = lane % columns;
+    first_ = lane - column;
+    for (int distance = 1; distance < columns; distance *= 2, ++steps_) {
+      has_partner_[steps_] = column + distance < columns;
+      partners_[steps_] = (lane + distance) % kLanes;
     }
   }
 
-  void write(float* y) const { copy(planes, y, {count, columns, 1, kRows, columns, 1}); }
+  // Calls body(i, lanes) for each vector of `count` floats.
+  template <class Body>
+  PYCONV_INLINE void for_each(int64_t count, const Body& body) const {
+    for (int64_t i = 0; i < count; i += span_) body(i, int(std::min<int64_t>(span_, count - i)));
+  }
+
+  // Each lane gets the result of its row.
+  template <class Combine>
+  PYCONV_INLINE Vec fold(Vec v, const Combine& combine) const {
+    for (int step = 0; step < steps_; ++step) v = has_partner_[step] ? combine(v, permute(v, partners_[step])) : v;
+    return permute(v, first_);
+  }
+
+  PYCONV_INLINE Vec sums(Vec v) const { return fold(v, std::plus<Vec>()); }
+
+ private:
+  IVec first_, partners_[4], has_partner_[4];
+  int span_, steps_ = 0;
 };
 
-int64_t row_grain(int64_t columns) { return 4096 / (columns + 48); }
+// In three loops, since the processor cannot see past one whole chain of dependent steps.
+void softmax_of_short_rows(const float* x, float* y, int64_t count, int columns, bool log) {
+  const PackedRows rows(columns);
+  constexpr int64_t kVectors = 64;
+  for (int64_t block; count > 0; count -= block, x += block, y += block) {
+    block = std::min(count, kVectors * (kLanes / columns) * columns);
+    Vec shifted[kVectors], powers[kVectors];
+    int vectors = 0;
+    rows.for_each(block, [&](int64_t i, int lanes) PYCONV_LOOP_BODY {
+      const Vec logits = load(x + i, lanes);
+      shifted[vectors++] = logits - rows.fold(logits, [](Vec a, Vec b) { return max(a, b); });
+    });
+    for (int v = 0; v < vectors; ++v) powers[v] = exp(shifted[v]);
+    vectors = 0;
+    rows.for_each(block, [&](int64_t i, int lanes) PYCONV_LOOP_BODY {
+      const Vec sums = rows.sums(powers[vectors]);
+      store(y + i, log ? shifted[vectors] - PYCONV_TARGET::log(sums) : powers[vectors] / sums, lanes);
+      ++vectors;
+    });
+  }
+}
+
+void softmax_of_row(const float* x, float* y, int64_t columns, bool log) {
+  const RowSum norm = exponentiate(x, columns, log ? nullptr : y);
+  const float factor = log ? std::log(norm.sum) : 1 / norm.sum;
+  for_vectors(0, columns, [&](int64_t c, int lanes) PYCONV_LOOP_BODY {
+    store(y + c, log ? load(x + c, lanes) - norm.top - factor : load(y + c, lanes) * factor, lanes);
+  });
+}
+
+// What a row adds up, and the gradient from that total.
+PYCONV_INLINE Vec term(Vec dy, Vec y, bool log) { return log ? dy : dy * y; }
+PYCONV_INLINE Vec slope(Vec dy, Vec y, Vec total, bool log) { return log ? dy - exp(y) * total : y * (dy - total); }
+
+void grad_of_short_rows(const float* dy, const float* y, float* dx, int64_t count, int columns, bool log) {
+  const PackedRows rows(columns);
+  rows.for_each(count, [&](int64_t i, int lanes) PYCONV_LOOP_BODY {
+    const Vec grad = load(dy + i, lanes), result = load(y + i, lanes);
+    store(dx + i, slope(grad, result, rows.sums(term(grad, result, log)), log), lanes);
+  });
+}
+
+void grad_of_row(const float* dy, const float* y, float* dx, int64_t columns, bool log) {
+  double total = 0;
+  for (int64_t begin = 0; begin < columns; begin += 64 * kLanes) {
+    Vec sums{};
+    for_vectors(begin, std::min(columns, begin + 64 * kLanes), [&](int64_t c, int lanes) PYCONV_LOOP_BODY {
+      sums += term(load(dy + c, lanes), load(y + c, lanes), log);
+    });
+    total += sum_lanes(sums);
+  }
+  for_vectors(0, columns, [&](int64_t c, int lanes) PYCONV_LOOP_BODY {
+    store(dx + c, slope(load(dy + c, lanes), load(y + c, lanes), splat(float(total)), log), lanes);
+  });
+}
+
+// Calls body(offset, count) on one long row, or on many short ones, at a time.
+template <class Body>
+void for_rows(int64_t rows, int64_t columns, const Body& body) {
+  const bool packed = columns <= kLanes;
+  parallel_sweep(rows, 4096 / (columns + (packed ? 0 : 48)), columns * sizeof(float), [&](int64_t begin, int64_t end) {
+    const int64_t count = (packed ? end - begin : 1) * columns;
+    for (int64_t at = begin * columns; at < end * columns; at += count) body(at, count);
+  });
+}
 
 Launch prepare_softmax(Call& call) {
   const SoftmaxCall softmax(call);
-  if (softmax.x.dtype != DType::Float32 || softmax.columns > kMaxColumns) return {};
+  const int64_t columns = softmax.columns;
+  if (softmax.x.dtype != DType::Float32 || columns > kLongestSoftmax) return {};
   return [=](const Frame& frame) {
-    const int64_t columns = softmax.columns;
-    parallel_for(softmax.rows, row_grain(columns), [&](int64_t begin, int64_t end) {
-      const float* x = frame.data<float>(softmax.x) + begin * columns;
-      float* y = frame.data<float>(softmax.y) + begin * columns;
-      const bool log = softmax.log;
-      if (columns <= ShortRows::kColumns) {
-        for (int64_t done = 0; done < end - begin; done += ShortRows::kRows)
-          ShortRows(x + done * columns, end - begin - done, columns, log).write(y + done * columns);
-        return;
-      }
-      for (int64_t row = begin; row < end; ++row, x += columns, y += columns) {
-        const RowSum norm = exponentiate(x, columns, log ? nullptr : y);
-        const float factor = log ? std::log(norm.sum) : 1 / norm.sum;
-        for_vectors(0, columns, [&](int64_t c, int lanes) PYCONV_LOOP_BODY {
-          store(y + c, log ? load(x + c, lanes) - norm.top - factor : load(y + c, lanes) * factor, lanes);
-        });
-      }
+    float *x = frame.data<float>(softmax.x), *y = frame.data<float>(softmax.y);
+    for_rows(softmax.rows, columns, [&](int64_t at, int64_t count) {
+      columns <= kLanes ? softmax_of_short_rows(x + at, y + at, count, int(columns), softmax.log)
+                        : softmax_of_row(x + at, y + at, columns, softmax.log);
     });
   };
 }
 
-// Returns the loss of a row that counts, and stores its gradient times `scale` unless `grad` is null.
-float entropy_row(const Targets<float>& targets, const float* logits, int64_t label, float smoothing, bool log_input,
-                  float scale, float* grad) {
-  const int64_t classes = targets.classes;
-  const RowSum norm = log_input ? RowSum{0, 1} : exponentiate(logits, classes, grad);
-  const float log_sum = std::log(norm.sum), own = float(targets.weight_of(label)) * (1 - smoothing);
-  const auto spread = [&](int64_t c, int lanes) PYCONV_LOOP_BODY {
-    return (targets.weight ? load(targets.weight + c, lanes) : splat(1)) * (smoothing / classes);
-  };
-  float loss = own * (log_sum - (logits[label] - norm.top)), mass = own;
-  if (smoothing != 0) {
-    Vec losses{}, masses{};
-    for_vectors(0, classes, [&](int64_t c, int lanes) PYCONV_LOOP_BODY {
-      const Vec target = lane_numbers() < lanes ? spread(c, lanes) : Vec{};
-      losses += target * (log_sum - (load(logits + c, lanes) - norm.top));
-      masses += target;
-    });
-    loss += sum_lanes(losses), mass += sum_lanes(masses);
-  }
-  if (!grad) return loss;
-  for_vectors(0, classes, [&](int64_t c, int lanes) PYCONV_LOOP_BODY {
-    const Vec share = log_input ? Vec{} : load(grad + c, lanes) * (mass / norm.sum);
-    const Vec target = spread(c, lanes) + (lane_numbers() == int(label - c) ? splat(own) : Vec{});
-    store(grad + c, (share - target) * scale, lanes);
-  });
-  return loss;
-}
-
-// The same for up to ShortRows::kRows rows from `first` on, without smoothing.
-void entropy_of_short_rows(const Targets<float> targets, const float* logits, int64_t first, int64_t count, float scale,
-                           float* losses, float* dlogits) {
-  const int64_t classes = targets.classes;
-  logits += first * classes;
-  ShortRows rows(logits, count, classes, false);
-  const int64_t* given = targets.labels + first;
-  float labels[ShortRows::kRows], weights[ShortRows::kRows];  // a row that does not count has the label -1
-  for (int64_t row = 0; row < rows.count; ++row) labels[row] = float(targets.counts(given[row]) ? int(given[row]) : -1);
-  for (int64_t row = 0; targets.weight && row < rows.count; ++row)
-    weights[row] = targets.weight[std::max(int(labels[row]), 0)];
-  for_vectors(0, rows.count, [&](int64_t row, int lanes) PYCONV_LOOP_BODY {
-    const Vec label = load(labels + row, lanes), own = targets.weight ? load(weights + row, lanes) : splat(1);
-    const Vec factor = label < 0 ? Vec{} : own * scale;
-    Vec logit{};
-    for (int64_t c = 0; c < classes; ++c) {
-      const Vec p = load(rows.planes[c] + row);
-      logit = label == float(c) ? load(rows.inputs[c] + row) : logit;
-      store(rows.planes[c] + row, factor == 0 ? Vec{} : (label == float(c) ? p - 1 : p) * factor);
-    }
-    const Vec loss = own * (log(load(rows.sum + row)) - (logit - load(rows.top + row)));
-    store(losses + first + row, label < 0 ? Vec{} : loss, lanes);
-  });
-  if (dlogits) rows.write(dlogits + first * classes);
-}
-
-Launch prepare_cross_entropy(Call& call) {
-  const CrossEntropyCall entropy(call);
-  if (entropy.logits.dtype != DType::Float32 || entropy.classes > kMaxColumns) return {};
-  call.scratch_bytes = entropy.rows * sizeof(float);
+Launch prepare_softmax_grad(Call& call) {
+  const Operand result = dense_tensor(call, "y", 2);
+  call.require(result.dtype == DType::Float32, "y must be float32");
+  const Operand grad = sized_tensor(call, "dy", result.dtype, result.size());
+  const Operand input_grad = sized_tensor(call, "dx", result.dtype, result.size());
+  const int64_t columns = result.shape[1];
+  const bool log = call.integer("log");
   return [=](const Frame& frame) {
-    const Targets<float> targets = entropy.targets<float>(frame);
-    const double divisor = targets.checked_divisor(frame, entropy.reduction);
-    const float* logits = frame.data<float>(entropy.logits);
-    float *loss = frame.data<float>(entropy.loss), *dlogits = frame.data<float>(entropy.dlogits);
-    float* losses = entropy.reduction == LossReduction::None ? loss : static_cast<float*>(frame.scratch);
-    const float smoothing = float(frame.scalars[entropy.smoothing]), scale = float(1 / divisor);
-    const int64_t classes = entropy.classes;
-    parallel_for(entropy.rows, row_grain(classes), [&](int64_t begin, int64_t end) {
-      if (classes <= ShortRows::kColumns && smoothing == 0 && !entropy.log_input) {
-        for (int64_t row = begin; row < end; row += ShortRows::kRows)
-          entropy_of_short_rows(targets, logits, row, end - row, scale, losses, dlogits);
-        return;
-      }
-      for (int64_t row = begin; row < end; ++row) {
-        float* grad = dlogits ? dlogits + row * classes : nullptr;
-        const int64_t label = targets.labels[row];
-        if (targets.counts(label)) {
-          losses[row] = entropy_row(targets, logits + row * classes, label, smoothing, entropy.log_input, scale, grad);
-        } else {
-          losses[row] = 0;
-          if (grad) std::fill_n(grad, classes, 0.f);
-        }
-      }
+    float *dy = frame.data<float>(grad), *y = frame.data<float>(result), *dx = frame.data<float>(input_grad);
+    for_rows(result.shape[0], columns, [&](int64_t at, int64_t count) {
+      columns <= kLanes ? grad_of_short_rows(dy + at, y + at, dx + at, count, int(columns), log)
+                        : grad_of_row(dy + at, y + at, dx + at, columns, log);
     });
-    if (entropy.reduction == LossReduction::None) return;
-    double sum = 0;
-    for_vectors(0, entropy.rows, [&](int64_t row, int lanes) { sum += sum_lanes(load(losses + row, lanes)); });
-    *loss = float(sum / divisor);
   };
 }
 
 }  // namespace
 
 PYCONV_KERNEL(softmax, prepare_softmax);
-PYCONV_KERNEL(cross_entropy, prepare_cross_entropy);
+PYCONV_KERNEL(softmax_grad, prepare_softmax_grad);
 
 }  // namespace pyconv::PYCONV_TARGET

@@ -67,6 +67,7 @@
   X(relu, 1, kAll, pyconv::relu(a))                                       \
   X(silu, 1, kFloats, pyconv::silu(a))                                    \
   X(gelu, 1, kFloats, pyconv::gelu(a))                                    \
+  X(gelu_grad, 2, kFloats, activation_grad({Activation::kGelu}, b, a))    \
   X(hardswish, 1, kFloats, pyconv::hardswish(a))                          \
   X(hardswish_grad, 2, kFloats, pyconv::hardswish_grad(a, b))             \
   X(leak, 3, kFloats, b > 0 ? a : a * c)                                  \
@@ -88,9 +89,10 @@ using Wrapping = std::conditional_t<std::is_integral_v<T>, uint64_t, T>;  // sig
 template <class T>
 using Real = std::conditional_t<std::is_integral_v<T>, double, T>;
 
-template <class T>
-PYCONV_SHARED PYCONV_INLINE T truth(bool holds) {
-  return holds ? T(1) : T(0);
+// Also for the CPU's vectors.
+template <class T, class Condition>
+PYCONV_SHARED PYCONV_INLINE T truth(Condition holds) {
+  return holds ? T{} + 1 : T{};
 }
 
 template <class T>
@@ -175,12 +177,18 @@ PYCONV_SHARED PYCONV_INLINE T apply(T a, T b, T c) {
   return T{};
 }
 
+constexpr int operand_count(Op op) {
+#define PYCONV_CASE(name, operands, ...) op == Op::name ? operands:
+  return PYCONV_MAP_OPS(PYCONV_CASE) 0;
+#undef PYCONV_CASE
+}
+
 PYCONV_SHARED constexpr bool divides(Op op) { return op >= Op::floor_div && op <= Op::fmod; }
 
 // A few machine instructions, rather than dozens.
 constexpr bool is_cheap(Op op) {
-  return !divides(op) && op != Op::pow && op != Op::atan2 && (op < Op::exp || op > Op::erf) && op != Op::silu &&
-         op != Op::gelu;
+  return !divides(op) && op != Op::pow && op != Op::atan2 && (op < Op::exp || op > Op::erf) &&
+         (op < Op::silu || op > Op::gelu_grad);
 }
 
 }  // namespace pyconv::elementwise

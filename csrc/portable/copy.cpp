@@ -1,3 +1,4 @@
+#include "math/copy_call.h"
 #include "portable/for_each.h"
 
 namespace pyconv::PYCONV_TARGET {
@@ -31,8 +32,8 @@ Launch prepare_conversion(const Operand& x, const Operand& y) {
 }
 
 Launch prepare_copy(Call& call) {
-  const Operand &x = call.tensor("x"), &y = call.tensor("y");
-  call.require(x.same_shape(y), "x and y differ in shape");
+  const CopyCall copy(call);
+  const Operand &x = copy.x, &y = copy.y;
   if (x.dtype == y.dtype) return dispatch_bits(x.dtype, [&](auto zero) { return prepare_move<decltype(zero)>(x, y); });
   return dispatch_wide(x.dtype, [&](auto zero) { return prepare_conversion<decltype(zero)>(x, y); });
 }
@@ -40,5 +41,6 @@ Launch prepare_copy(Call& call) {
 }  // namespace
 
 PYCONV_KERNEL(copy, prepare_copy);
+PYCONV_KERNEL(flip, prepare_copy);
 
 }  // namespace pyconv::PYCONV_TARGET

@@ -166,7 +166,11 @@ struct IndexBody {
     if (walk.changing) {
       const int64_t* given = index[k] + at[kFirstIndex + k];
       const int64_t given_step = walk.columns.strides[kFirstIndex + k], extent = walk.extent[k], step = walk.step[k];
-      for (int64_t i = 0; i < width; ++i) {
+      int64_t i = 0;
+      if (given_step == 1 && plain_step == 1 && step == 1 && !picked_step) {  // along the rows, as it mostly is
+        for (; i < width && uint64_t(given[i]) < uint64_t(extent); ++i) move(plain_row[i], picked_row[given[i]]);
+      }
+      for (; i < width; ++i) {
         const int64_t found = position(given[i * given_step], extent);
         if (found >= 0) move(plain_row[i * plain_step], picked_row[i * picked_step + found * step]);
       }
@@ -186,7 +190,7 @@ Launch prepare_transfer(const IndexCall& call) {
     IndexBody<T, kTransfer> body{walk, frame, frame.data<T>(call.plain), frame.data<T>(call.picked), {}};
     for (int k = 0; k < walk.indices; ++k) body.index[k] = frame.data<int64_t>(call.index[k]);
     for_each(frame, walk.apart.size() * walk.rows.runs() * walk.columns.runs(), body,
-             walk.in_order.size() * walk.rows.run * walk.columns.run);
+             walk.in_order.size() * walk.rows.run * walk.columns.run / 4);
   };
 }
 

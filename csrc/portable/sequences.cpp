@@ -1,4 +1,4 @@
-// `arange` and `random`: tensors whose elements follow from their position alone.
+// `arange` and `random`, whose elements follow from their position alone, and `shuffle`.
 #include <cmath>
 
 #include "math/layer_checks.h"
@@ -62,8 +62,31 @@ Launch prepare_random(Call& call) {
   return dispatch_float(call, y.dtype, [&](auto zero) { return prepare_draw<decltype(zero)>(call, y); });
 }
 
+#ifndef PYCONV_GPU
+// Fisher and Yates's shuffle: position i joins those before it at a random place, whose number moves to the end. Each
+// random number is read before its memory is written. The wait for the random places is the limit.
+Launch prepare_shuffle(Call& call) {
+  const Operand y = dense_tensor(call, "y", 1);
+  call.require(y.dtype == DType::Int64, "y must be int64");
+  return [y, size = y.size()](const Frame& frame) {
+    constexpr int64_t kAhead = 48;
+    int64_t* order = frame.data<int64_t>(y);
+    const auto place = [=](int64_t i) { return int64_t(__uint128_t(uint64_t(order[i]) << 1) * uint64_t(i + 1) >> 64); };
+    for (int64_t i = 0; i < size; ++i) {
+      if (i + kAhead < size) __builtin_prefetch(order + place(i + kAhead), 1);
+      const int64_t chosen = place(i);
+      order[i] = order[chosen];
+      order[chosen] = i;
+    }
+  };
+}
+#endif
+
 }  // namespace
 
+#ifndef PYCONV_GPU
+PYCONV_KERNEL(shuffle, prepare_shuffle);
+#endif
 PYCONV_KERNEL(arange, prepare_arange);
 PYCONV_KERNEL(random, prepare_random);
 

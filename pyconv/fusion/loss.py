@@ -19,12 +19,11 @@ def fuse_loss(graph: Graph) -> None:
 
 
 def _take_log_softmax(graph: Graph, loss: Node[CrossEntropy], softmax: Node[Softmax]) -> None:
-    # The gradient of the log-probabilities must serve that of the logits alone: directly, and through its row sums.
+    # The gradient of the log-probabilities must serve that of the logits alone.
     scaled = loss.outputs[1].only_user(LossGrad)
-    backward = None
-    if scaled and not scaled.outputs[0].kept and len(scaled.outputs[0].users) == 2:
-        inputs = [scaled.outputs[0], softmax.outputs[0]]
-        backward = next((user for user in inputs[0].users_of(SoftmaxGrad) if user.inputs[:2] == inputs), None)
+    backward = scaled and scaled.outputs[0].only_user(SoftmaxGrad)
+    if backward and backward.input(1) is not softmax.outputs[0]:
+        return
     if loss.outputs[1].used and not backward:
         return
     fused = loss.op.replace(log_input=False)

@@ -23,7 +23,7 @@ from pyconv.ops.elementwise import Cast, Fill
 from pyconv.ops.formula import Pointwise
 from pyconv.ops.fusable_activation import Activation
 from pyconv.ops.index_primitives import Gather
-from pyconv.ops.joining import Join
+from pyconv.ops.joining import Flip, Join
 from pyconv.ops.matmul import Matmul
 from pyconv.ops.padding import ConstantPad
 from pyconv.ops.pooling import Pool, Window
@@ -303,6 +303,14 @@ def _set_slice(op: SetSlice, site: _Site) -> str:
 
 
 @_emit.register
+def _flip(op: Flip, site: _Site) -> str:
+    x = site.inputs[0]
+    for dim in op.reversed(len(site.shape)):
+        x = site.slice(x, dim, -1, np.iinfo(np.int64).min, -1)
+    return x
+
+
+@_emit.register
 def _join(op: Join, site: _Site) -> str:
     dim = op.dim % len(site.shape)
     parts = [site.input_as_result_type(index) for index in range(len(site.inputs))]
@@ -338,4 +346,5 @@ def _reduce(op: Reduce, site: _Site) -> str:
         operator = "ReduceMax" if function in ("any", "max") else "ReduceMin"
         counts = site.draft.cast(site.inputs[0], dtypes.int32)
         return site.draft.cast(site.reduce(operator, counts, dims, op.keepdim), dtypes.bool)
-    return site.reduce(f"Reduce{function.capitalize()}", site.input_as_result_type(), dims, op.keepdim)
+    operator = "ReduceL2" if function == "norm" else f"Reduce{function.capitalize()}"
+    return site.reduce(operator, site.input_as_result_type(), dims, op.keepdim)

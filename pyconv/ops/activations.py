@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING
 
-from pyconv.ops.arithmetic import maximum, minimum, where
 from pyconv.ops.base import apply
-from pyconv.ops.composite import curve
+from pyconv.ops.curves import Curve
 from pyconv.ops.fusable_activation import RELU, Activation
-from pyconv.ops.unary import sigmoid, tanh
+from pyconv.ops.terms import Term, exp, expm1, log1p, log_sigmoid, magnitude, maximum, minimum, sigmoid, where
+from pyconv.ops.unary import tanh
 from pyconv.ops.writes import assign
 
 if TYPE_CHECKING:
@@ -46,13 +46,16 @@ def silu(input: Tensor, inplace: bool = False) -> Tensor:
     return _deliver(input, apply(_SILU, (input,)), inplace)
 
 
-def _gelu_gate(x: Tensor) -> Tensor:
+def _gelu_gate(x: Term) -> Term:
     return sigmoid(x * (x * x * _GELU_CUBIC + _GELU_LINEAR))
 
 
-def _gelu_gradient(grad: Tensor, x: Tensor) -> Tensor:
+def _gelu_gradient(grad: Term, x: Term) -> Term:
     gate = _gelu_gate(x)
     return grad * gate * (1 + (1 - gate) * x * (x * x * (3 * _GELU_CUBIC) + _GELU_LINEAR))
+
+
+_tanh_gelu = Curve(lambda x: x * _gelu_gate(x), _gelu_gradient)
 
 
 def gelu(input: Tensor, approximate: str = "none") -> Tensor:
@@ -61,7 +64,7 @@ def gelu(input: Tensor, approximate: str = "none") -> Tensor:
         return apply(_GELU, (input,))
     if approximate != "tanh":
         raise RuntimeError(f"gelu: approximate must be 'none' or 'tanh', got {approximate!r}")
-    return curve(lambda x: x * _gelu_gate(x), _gelu_gradient, input)
+    return _tanh_gelu(input)
 
 
 def hardtanh(input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> Tensor:
@@ -71,46 +74,44 @@ def hardtanh(input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace
     return _deliver(input, input.clamp(min_val, max_val), inplace)
 
 
-def _exponential_linear(input: Tensor, depth: float, slope: float, rate: float, inplace: bool) -> Tensor:
-    result = curve(
-        lambda x: where(x > 0, x * slope, (x * rate).expm1() * depth),
-        lambda g, x: g * where(x > 0, slope, (x * rate).exp() * (depth * rate)),
-        input,
-    )
-    return _deliver(input, result, inplace)
+_exponential_linear = Curve(
+    lambda x, depth, slope, rate: where(x > 0, x * slope, expm1(x * rate) * depth),
+    lambda g, x, depth, slope, rate: g * where(x > 0, slope, exp(x * rate) * (depth * rate)),
+)
 
 
 def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     """`input`, and `alpha * (exp(input) - 1)` below zero."""
-    return _exponential_linear(input, alpha, 1.0, 1.0, inplace)
+    return _deliver(input, _exponential_linear(input, alpha, 1.0, 1.0), inplace)
 
 
 def celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     """`input`, and `alpha * (exp(input / alpha) - 1)` below zero."""
-    return _exponential_linear(input, alpha, 1.0, 1 / alpha, inplace)
+    return _deliver(input, _exponential_linear(input, alpha, 1.0, 1 / alpha), inplace)
 
 
 def selu(input: Tensor, inplace: bool = False) -> Tensor:
     """The self-normalising multiple of `elu`."""
-    return _exponential_linear(input, _SELU_ALPHA * _SELU_SCALE, _SELU_SCALE, 1.0, inplace)
+    return _deliver(input, _exponential_linear(input, _SELU_ALPHA * _SELU_SCALE, _SELU_SCALE, 1.0), inplace)
+
+
+_softplus = Curve(
+    lambda x, beta, threshold: where(x * beta > threshold, x, log1p(exp(x * beta)) / beta),
+    lambda g, x, beta, threshold: where(x * beta > threshold, g, g * sigmoid(x * beta)),
+)
 
 
 def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
     """`log(1 + exp(beta * input)) / beta`, and `input` itself where `beta * input` passes the threshold."""
-    return curve(
-        lambda x: where(x * beta > threshold, x, (x * beta).exp().log1p() / beta),
-        lambda g, x: where(x * beta > threshold, g, g * sigmoid(x * beta)),
-        input,
-    )
+    return _softplus(input, beta, threshold)
 
 
-def _hard_gate(x: Tensor) -> Tensor:
-    return minimum(maximum(x + 3, 0), 6) / 6
+_hard_gate = Curve(lambda x: minimum(maximum(x + 3, 0), 6) / 6, lambda g, x: where(magnitude(x) >= 3, 0, g / 6))
 
 
 def hardsigmoid(input: Tensor, inplace: bool = False) -> Tensor:
     """`relu6(input + 3) / 6`."""
-    return _deliver(input, curve(_hard_gate, lambda g, x: where(x.abs() >= 3, 0.0, g / 6), input), inplace)
+    return _deliver(input, _hard_gate(input), inplace)
 
 
 def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
@@ -118,26 +119,30 @@ def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
     return _deliver(input, apply(_HARDSWISH, (input,)), inplace)
 
 
-def _mish_gate(x: Tensor) -> Tensor:
+def _mish_gate(x: Term) -> Term:
     """`tanh(softplus(x))`, with one exponential. It is 1 to the last bit from 20 on."""
-    grown = minimum(x, 20.0).exp()
+    grown = exp(minimum(x, 20))
     rise = grown * (grown + 2)
     return rise / (rise + 2)
 
 
-def _mish_gradient(grad: Tensor, x: Tensor) -> Tensor:
+def _mish_gradient(grad: Term, x: Term) -> Term:
     gate = _mish_gate(x)
     return grad * (gate + x * sigmoid(x) * (1 - gate * gate))
 
 
+_mish = Curve(lambda x: x * _mish_gate(x), _mish_gradient)
+_log_sigmoid = Curve(log_sigmoid, lambda g, x: g * sigmoid(-x))
+
+
 def mish(input: Tensor, inplace: bool = False) -> Tensor:
     """`input * tanh(softplus(input))`."""
-    return _deliver(input, curve(lambda x: x * _mish_gate(x), _mish_gradient, input), inplace)
+    return _deliver(input, _mish(input), inplace)
 
 
 def logsigmoid(input: Tensor) -> Tensor:
     """`log(sigmoid(input))`, without overflow."""
-    return curve(lambda x: minimum(x, 0.0) - (-x.abs()).exp().log1p(), lambda g, x: g * sigmoid(-x), input)
+    return _log_sigmoid(input)
 
 
 def softsign(input: Tensor) -> Tensor:

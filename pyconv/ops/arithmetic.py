@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from pyconv import dtypes
-from pyconv.ops.base import TensorBase, apply
-from pyconv.ops.composite import curve
+from pyconv.ops import terms
+from pyconv.ops.base import TensorBase, apply, meta_of
+from pyconv.ops.curves import Curve
 from pyconv.ops.elementwise import ROUNDS_FIRST, Elementwise, cast, elementwise
 from pyconv.ops.forms import documented, flexible
 
@@ -140,13 +141,18 @@ def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Operand =
     return input + tensor1 * value / tensor2
 
 
+_LERP_SLOPES = (lambda g, start, end, weight: g * (1 - weight)), (lambda g, start, end, weight: g * weight)
+_near_start = Curve(lambda start, end, weight: start + (end - start) * weight, *_LERP_SLOPES)
+_near_end = Curve(lambda start, end, weight: end + (end - start) * (weight - 1), *_LERP_SLOPES)
+
+
 @flexible
 def lerp(input: Tensor, end: Tensor, weight: Operand) -> Tensor:
     """`input + weight * (end - input)`, exact at both ends."""
+    if not isinstance(weight, TensorBase):
+        return (_near_start if weight < 0.5 else _near_end)(input, end, weight)
     gap = end - input
-    if isinstance(weight, TensorBase):
-        return where(weight < 0.5, input + gap * weight, end - gap * (1 - weight))
-    return input + gap * weight if weight < 0.5 else end + gap * (weight - 1)
+    return where(weight < 0.5, input + gap * weight, end - gap * (1 - weight))
 
 
 @flexible
@@ -185,14 +191,13 @@ def masked_fill(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
     return elementwise("where", mask, as_element("masked_fill", value, input.dtype), input)
 
 
-def _clamped(x: Tensor, low: Any, high: Any) -> Tensor:
-    x = x if low is None else elementwise("maximum", x, low)
-    return x if high is None else elementwise("minimum", x, high)
-
-
-def _clamp_gradient(grad: Tensor, x: Tensor, low: Any, high: Any) -> Tensor:
-    grad = grad if low is None else elementwise("gate", grad, x - low)
-    return grad if high is None else elementwise("gate", grad, high - x)
+_at_least = Curve(lambda x, low: terms.maximum(x, low), lambda g, x, low: terms.gate(g, x - low))
+_at_most = Curve(lambda x, high: terms.minimum(x, high), lambda g, x, high: terms.gate(g, high - x))
+_between = Curve(
+    lambda x, low, high: terms.minimum(terms.maximum(x, low), high),
+    lambda g, x, low, high: terms.gate(terms.gate(g, x - low), high - x),
+)
+_BOUNDS = float, int, type(None), np.number
 
 
 @flexible
@@ -200,9 +205,12 @@ def clamp(input: Tensor, min: Operand | None = None, max: Operand | None = None)
     """Each element brought into [min, max]."""
     if min is None and max is None:
         raise RuntimeError("clamp: at least one of min and max must be given")
-    if isinstance(min, TensorBase) or isinstance(max, TensorBase):
-        return _clamped(input, min, max)
-    return curve(_clamped, _clamp_gradient, input, min, max)
+    if isinstance(min, _BOUNDS) and isinstance(max, _BOUNDS) and meta_of("clamp", input).dtype.is_floating_point:
+        if min is None or max is None:
+            return _at_most(input, max) if min is None else _at_least(input, min)
+        return _between(input, min, max)
+    x = input if min is None else elementwise("maximum", input, min)
+    return x if max is None else elementwise("minimum", x, max)
 
 
 def clamp_min(input: Tensor, min: Operand) -> Tensor:

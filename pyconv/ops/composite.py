@@ -9,7 +9,6 @@ from pyconv import dtypes
 from pyconv.engine.op import Op
 from pyconv.ops.base import Node, link, tracks, value_of
 from pyconv.ops.elementwise import cast
-from pyconv.ops.views import detach
 
 if TYPE_CHECKING:
     from pyconv._tensor import Tensor
@@ -39,17 +38,9 @@ def with_gradient(
 
 def widened(x: Tensor) -> Tensor:
     """A 16-bit float tensor as float32, so that a chain of operations rounds only at its end."""
-    return cast(x, dtypes.float32) if x.dtype.is_floating_point and x.dtype.itemsize == 2 else x
+    dtype = x._meta.dtype
+    return cast(x, dtypes.float32) if dtype.itemsize == 2 and dtype.is_floating_point else x
 
 
 def floating(x: Tensor) -> Tensor:
     return x if x.dtype.is_floating_point else cast(x, dtypes.default())
-
-
-def curve(function: Callable[..., Tensor], gradient: Callable[..., Tensor], x: Tensor, *numbers: Any) -> Tensor:
-    """`function(x, *numbers)`, whose gradient is `gradient(grad, x, *numbers)`."""
-    result = function(widened(detach(x)), *numbers)
-    if x.dtype.is_floating_point:
-        result = cast(result, x.dtype)
-        with_gradient((result,), (x,), gradient, numbers)
-    return result

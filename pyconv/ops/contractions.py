@@ -12,7 +12,7 @@ from pyconv.ops.base import dimension
 from pyconv.ops.forms import flexible
 from pyconv.ops.joining import cat
 from pyconv.ops.matmul import bmm, mm
-from pyconv.ops.reductions import root
+from pyconv.ops.reductions import square_root
 
 if TYPE_CHECKING:
     from pyconv._tensor import Tensor
@@ -133,7 +133,7 @@ def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = "use_mm_fo
         return cat([(part.unsqueeze(-2) - x2.unsqueeze(-3)).norm(p, -1) for part in x1.split(rows, -2)], -2)
     centre = x2.detach().mean(-2, True)  # so that the squares cancel less
     a, b = x1 - centre, x2 - centre
-    return root(((a * a).sum(-1, True) + (b * b).sum(-1, True).mT - 2 * (a @ b.mT)).relu())
+    return square_root(((a * a).sum(-1, True) + (b * b).sum(-1, True).mT - 2 * (a @ b.mT)).relu())
 
 
 def cov(input: Tensor, *, correction: int = 1) -> Tensor:

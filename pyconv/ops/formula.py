@@ -43,28 +43,30 @@ class Pointwise(Op):
         return dtypes.arithmetic(result.dtype)
 
     def lower(self, b: Builder, *inputs: Array) -> Array:
-        result = b.result()
-        # What is broadcast in every input is computed once.
-        shape = layout.broadcast_shapes((1,) * len(result.shape), *(_distinct(x).shape for x in inputs))
-        arrays = [_distinct(x).expand(shape) for x in inputs]
-        full = [x for x in arrays if _distinct(x).shape == shape]
-        plain = tuple(range(len(shape)))
-        order = next((x.order for x in full if x.order != plain), plain)
-        arrays = [b.dense(x, order) if x in full and _against_the_grain(x, order) else x for x in arrays]
-        out = b.empty(shape, result.dtype, order, reuses=arrays)
-        program = compile_formula(self.formula())
-        scalars = [
-            b.scalars[leaf[1]] if leaf[0] == "scalar" else b.constant(float(leaf[1])) for leaf in program.numbers
-        ]
-        compute = self.compute_type(result, *(var.meta for var in b.node.inputs if var))
-        b.emit(
-            "map",
-            {f"in{index}": array for index, array in enumerate(arrays)},
-            {"out0": out},
-            {"compute": compute.name, "code": program.code, "results": [len(program.code) // 4 - 1]},
-            {f"s{index}": position for index, position in enumerate(scalars)},
-        )
-        return out.expand(result.shape)
+        compute = self.compute_type(b.result(), *(var.meta for var in b.node.inputs if var))
+        return emit_formula(b, self.formula(), inputs, b.result(), compute)
+
+
+def emit_formula(b: Builder, formula: Formula, inputs: Sequence[Array], result: Meta, compute: dtypes.dtype) -> Array:
+    """A step of `map`, whose scalars are those of the current call."""
+    # What is broadcast in every input is computed once.
+    shape = layout.broadcast_shapes((1,) * len(result.shape), *(_distinct(x).shape for x in inputs))
+    arrays = [_distinct(x).expand(shape) for x in inputs]
+    full = [x for x in arrays if _distinct(x).shape == shape]
+    plain = tuple(range(len(shape)))
+    order = next((x.order for x in full if x.order != plain), plain)
+    arrays = [b.dense(x, order) if x in full and _against_the_grain(x, order) else x for x in arrays]
+    out = b.empty(shape, result.dtype, order, reuses=arrays)
+    program = compile_formula(formula)
+    scalars = [b.scalars[leaf[1]] if leaf[0] == "scalar" else b.constant(float(leaf[1])) for leaf in program.numbers]
+    b.emit(
+        "map",
+        {f"in{index}": array for index, array in enumerate(arrays)},
+        {"out0": out},
+        {"compute": compute.name, "code": program.code, "results": [len(program.code) // 4 - 1]},
+        {f"s{index}": position for index, position in enumerate(scalars)},
+    )
+    return out.expand(result.shape)
 
 
 class Compiled(NamedTuple):

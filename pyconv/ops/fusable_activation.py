@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -82,9 +81,7 @@ class ActivationGrad(Pointwise):
         if self.activation.function == "silu":
             sigmoid = "sigmoid", x
             return "mul", grad, ("mul", sigmoid, ("add", ONE, ("mul", x, ("sub", ONE, sigmoid))))
-        below = "mul", constant(0.5), ("add", ONE, ("erf", ("mul", x, constant(math.sqrt(0.5)))))
-        density = "mul", ("exp", ("mul", ("mul", x, x), constant(-0.5))), constant(1 / math.sqrt(2 * math.pi))
-        return "mul", grad, ("add", below, ("mul", x, density))
+        return "gelu_grad", grad, x
 
 
 def activate(x: Tensor, activation: Activation) -> Tensor:

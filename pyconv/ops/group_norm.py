@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import _pyconv
 
-from pyconv import dtypes
-from pyconv.devices import CPU
 from pyconv.engine import recorder
+from pyconv.engine.layout import Ints
 from pyconv.engine.lowering import Array, Builder
 from pyconv.engine.op import Meta, Op
 from pyconv.ops.base import Node, apply_many
 from pyconv.ops.batch_norm import as_map, new_map
+from pyconv.ops.tuned import has_tuned_kernel
 
 if TYPE_CHECKING:
     from pyconv._tensor import Tensor
@@ -23,10 +24,15 @@ _ROWS_IN_A_SUM = 128  # few enough to add in float32
 
 def has_kernel(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> bool:
     """A graph that is being captured gets the general functions too, which every exporter knows."""
-    if x.device is not CPU or not x.numel() or recorder.trace_of(CPU).capturing:
+    shape, dtype, place = x._meta
+    if not has_tuned_kernel(dtype, place) or 0 in shape or recorder.trace_of(place).capturing:
         return False
-    in_float32 = all(each is None or each.dtype is dtypes.float32 for each in (x, weight, bias))
-    return in_float32 and _pyconv.get_instruction_set() != "portable"
+    return (weight is None or weight._meta.dtype is dtype) and (bias is None or bias._meta.dtype is dtype)
+
+
+def _samples(shape: Ints, trailing: int) -> Ints:
+    """As (N,C,...). For a layer norm, the `trailing` dimensions together are the channels."""
+    return (math.prod(shape[:-trailing]), math.prod(shape[-trailing:])) if trailing else shape
 
 
 class GroupNorm(Op):
@@ -34,39 +40,45 @@ class GroupNorm(Op):
 
     groups: int
     eps: float
+    trailing: int
 
     def infer(self, x: Meta, weight: Meta | None, bias: Meta | None) -> Sequence[Meta]:
-        moments = x.like((x.shape[0], self.groups))
+        moments = x.like((_samples(x.shape, self.trailing)[0], self.groups))
         return x, moments, moments
 
     def keeps(self) -> tuple[Sequence[int], Sequence[int]]:
         return (0, 1), (1, 2)
 
     def gradient(self, call: Node, grad: Tensor, *_: Tensor | None) -> Sequence[Tensor]:
-        return apply_many(GroupNormGrad(self.eps), (grad, call.input(0), call.input(1), call.output(1), call.output(2)))
+        inputs = grad, call.input(0), call.input(1), call.output(1), call.output(2)
+        return apply_many(GroupNormGrad(self.eps, self.trailing), inputs)
 
     def lower(self, b: Builder, x: Array, weight: Array | None, bias: Array | None) -> Sequence[Array]:
-        y = new_map(b, b.result(), x.dtype, x)
+        x = b.reshape(x, _samples(x.shape, self.trailing))
+        y = new_map(b, b.result().like(x.shape), x.dtype, x)
         mean, variance = (b.empty(b.result(1).shape, x.dtype) for _ in range(2))
         reads = {"x": as_map(b, x), "weight": weight and b.dense(weight), "bias": bias and b.dense(bias)}
         b.emit("group_norm", reads, {"y": as_map(b, y), "mean": mean, "variance": variance}, {"eps": self.eps})
-        return y, mean, variance
+        return b.reshape(y, b.result().shape), mean, variance
 
 
 class GroupNormGrad(Op):
     """Takes dy, x, weight, means and variances. Gives the gradients of x, weight and bias."""
 
     eps: float
+    trailing: int
 
     def infer(self, dy: Meta, x: Meta, *_: Meta | None) -> Sequence[Meta]:
-        return x, x.like(x.shape[1:2]), x.like(x.shape[1:2])
+        vector = x.like(x.shape[-self.trailing :] if self.trailing else x.shape[1:2])
+        return x, vector, vector
 
     def lower(
         self, b: Builder, dy: Array, x: Array, weight: Array | None, mean: Array, variance: Array
     ) -> Sequence[Array | None]:
+        dy, x = (b.reshape(each, _samples(x.shape, self.trailing)) for each in (dy, x))
         samples, channels = x.shape[:2]
         parts = min(samples, max(_pyconv.get_num_threads(), samples // _ROWS_IN_A_SUM))
-        dx = new_map(b, b.result(), x.dtype, x) if b.wanted(0) else None
+        dx = new_map(b, b.result().like(x.shape), x.dtype, x) if b.wanted(0) else None
         sums = b.empty((2, parts, channels), x.dtype)
         reads = {"dy": as_map(b, dy), "x": as_map(b, x), "weight": weight and b.dense(weight)}
         reads |= {"mean": b.dense(mean), "variance": b.dense(variance)}
@@ -75,6 +87,10 @@ class GroupNormGrad(Op):
         def total(index: int) -> Array:
             result = b.empty((1, 1, channels), x.dtype)
             b.emit("reduce", {"x": sums.narrow(0, index, 1)}, {"y": result}, {"op": "sum"})
-            return b.reshape(result, (channels,))
+            return b.reshape(result, b.result(1).shape)
 
-        return dx, total(1) if b.wanted(1) else None, total(0) if b.wanted(2) else None
+        return (
+            dx and b.reshape(dx, b.result().shape),
+            total(1) if b.wanted(1) else None,
+            total(0) if b.wanted(2) else None,
+        )

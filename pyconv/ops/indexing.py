@@ -108,7 +108,12 @@ def _picks(selection: Selection) -> tuple[Picks, list[Tensor]]:
 def _coordinates(x: Tensor) -> list[Tensor]:
     """Where `x` is nonzero, on the CPU: the result's shape depends on the data, so the host must look anyway."""
     flat = np.flatnonzero(x.bool()._read())
-    return [TensorBase._adopt(np.ascontiguousarray(axis, np.int64)) for axis in np.unravel_index(flat, x.shape or 1)]
+    inner = []
+    for extent in reversed(x.shape[1:]):
+        outer = flat // extent  # by a constant, which NumPy does many times as fast as `unravel_index`
+        inner.append(flat - outer * extent)
+        flat = outer
+    return [TensorBase._adopt(axis.astype(np.int64, copy=False)) for axis in (flat, *reversed(inner))]
 
 
 def getitem(self: Tensor, key: Any) -> Tensor:
@@ -123,6 +128,10 @@ def getitem(self: Tensor, key: Any) -> Tensor:
     x = selection.view
     if not selection.tensors:
         return views.reshape(x, x.shape) if x is self else x
+    (dim, mask), *others = selection.tensors.items()
+    if not others and mask.dtype is dtypes.bool and mask.ndim > 1 and x._cell.value is not None:
+        x = x.flatten(dim, dim + mask.ndim - 1)  # one index then serves, and no division has to split it
+        selection = Selection(x, {dim: mask.flatten()})
     picks, indices = _picks(selection)
     if x._cell.value is None and len(indices) == 1 and not tracks(x):
         # Memory that NumPy shares must be read now, and recording the call could copy all of it.

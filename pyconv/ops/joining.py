@@ -11,15 +11,14 @@ import numpy as np
 
 from pyconv import dtypes
 from pyconv.devices import CPU
+from pyconv.engine.layout import Ints
 from pyconv.engine.lowering import Array, Builder
 from pyconv.engine.op import Meta, Op
 from pyconv.ops.base import Node, TensorBase, apply, as_shape, dimension, tracks
 from pyconv.ops.creation import positions
 from pyconv.ops.forms import flexible
 from pyconv.ops.index_primitives import reordered
-from pyconv.ops.resample import resample
 from pyconv.ops.shapes import atleast_1d, atleast_2d
-from pyconv.ops.taps import Filter, unchanged
 from pyconv.ops.views import Expand, Reshape, select, slice_of
 
 if TYPE_CHECKING:
@@ -79,12 +78,13 @@ def _is_ready_on_host(x: Tensor) -> bool:
 
 def _join(tensors: Sequence[Tensor], dim: int, stacks: bool) -> Tensor:
     name = "stack" if stacks else "cat"
-    if not isinstance(tensors, (tuple, list)) or not all(isinstance(x, TensorBase) for x in tensors):
+    shapes = isinstance(tensors, (tuple, list)) and [x._meta.shape for x in tensors if isinstance(x, TensorBase)]
+    if shapes is False or len(shapes) < len(tensors):
         kinds = {type(x).__name__ for x in (tensors if isinstance(tensors, (tuple, list)) else [tensors])}
         raise TypeError(f"{name} takes a list or tuple of tensors, got {' and '.join(sorted(kinds))}")
     if not tensors:
         raise RuntimeError(f"{name}: the list of tensors is empty")
-    if not stacks and any(x.shape == (0,) for x in tensors):
+    if not stacks and (0,) in shapes:
         # An empty vector joins anything, so that it can start a collection.
         model = next((x.shape for x in tensors if x.shape != (0,)), (0,))
         dim = dimension(dim, len(model)) if len(model) > 1 else 0
@@ -161,18 +161,31 @@ def repeat_interleave(input: Tensor, repeats: Any = None, dim: int | None = None
     return x.index_select(dim, TensorBase._adopt(index).to(x.device))
 
 
+class Flip(Op):
+    dims: Ints
+
+    def reversed(self, rank: int) -> list[int]:
+        dims = [dimension(dim, rank) for dim in self.dims]
+        if len(set(dims)) < len(dims):
+            raise RuntimeError(f"flip: a dimension appears twice in {dims}")
+        return dims if rank else []
+
+    def infer(self, x: Meta) -> Meta:
+        self.reversed(len(x.shape))
+        return x
+
+    def gradient(self, call: Node, grad: Tensor) -> Sequence[Tensor]:
+        return (apply(self, (grad,)),)
+
+    def lower(self, b: Builder, x: Array) -> Array:
+        y = b.empty(x.shape, x.dtype, x.order)
+        b.emit("flip", {"x": x}, {"y": y}, {"dims": self.reversed(len(x.shape))})
+        return y
+
+
 def flip(input: Tensor, *which: Any, dims: int | Sequence[int] | None = None) -> Tensor:
     """A copy with the entries along `dims` in reverse order."""
-    chosen = [dimension(dim, input.ndim) for dim in as_shape(which if dims is None else (dims,))]
-    if len(set(chosen)) < len(chosen):
-        raise RuntimeError(f"flip: a dimension appears twice in {chosen}")
-    if input.dtype is dtypes.float32 and input.numel() and 0 <= input.ndim - 2 <= min(chosen, default=-1):
-        planes = enumerate(input.shape[-2:], input.ndim - 2)
-        return resample(input, [Filter("flip", n, n) if dim in chosen else unchanged(n) for dim, n in planes])
-    x = input
-    for dim in chosen if input.ndim else ():
-        x = reordered(x, dim, x.shape[dim] - 1 - positions(x.shape[dim], x.device))
-    return x.clone() if x is input else x
+    return apply(Flip(as_shape(which if dims is None else (dims,))), (input,))
 
 
 def fliplr(input: Tensor) -> Tensor:

@@ -13,21 +13,31 @@ from pyconv.engine.lowering import Array, Builder
 from pyconv.engine.op import Meta, Op
 from pyconv.ops.arithmetic import where
 from pyconv.ops.base import Node, apply, dimension
-from pyconv.ops.formula import compile_formula, load, scalar
+from pyconv.ops.formula import Formula, Pointwise, constant, emit_formula, load
 
 if TYPE_CHECKING:
     from pyconv._tensor import Tensor
 
-_KERNEL_OPS = {"mean": "sum", "any": "max", "all": "min"}
-_OF_NOTHING = {"sum": 0, "prod": 1, "mean": math.nan, "any": 0, "all": 1}
+_KERNEL_OPS = {"mean": "sum", "norm": "sum", "any": "max", "all": "min"}
+_OF_NOTHING = {"sum": 0, "norm": 0, "prod": 1, "mean": math.nan, "any": 0, "all": 1}
 
 
 def _total_type(dtype: dtypes.dtype) -> dtypes.dtype:
     return dtype if dtype.is_floating_point else dtypes.int64
 
 
+class _PerLength(Pointwise):
+    """A norm's gradient over the norm, and 0 where that is 0."""
+
+    def infer(self, grad: Meta, length: Meta) -> Meta:
+        return grad
+
+    def formula(self) -> Formula:
+        return "where", ("eq", load(1), constant(0)), constant(0), ("div", load(0), load(1))
+
+
 class Reduce(Op):
-    """`function` is sum, mean, prod, max, min, argmax or argmin; or, of bools, any or all. No `dims` means all."""
+    """`function` is sum, mean, norm, prod, max, min, argmax or argmin; of bools, any or all. No `dims` means all."""
 
     function: str
     dims: Ints
@@ -60,7 +70,7 @@ class Reduce(Op):
         return x.like(shape, _total_type(x.dtype) if function in ("sum", "prod") else x.dtype)
 
     def keeps(self) -> tuple[Sequence[int], Sequence[int]]:
-        return ((0,), (0,)) if self.function in ("max", "min", "prod") else ((), ())
+        return ((0,), (0,)) if self.function in ("max", "min", "prod", "norm") else ((), ())
 
     def gradient(self, call: Node, grad: Tensor) -> Sequence[Tensor]:
         shape = call.metas[0].shape
@@ -69,6 +79,8 @@ class Reduce(Op):
         if self.function in ("sum", "mean"):
             return ((grad / self.length(shape) if self.function == "mean" else grad).expand(shape),)
         x = call.input(0)
+        if self.function == "norm":
+            return (x * apply(_PerLength(), (grad, call.output().reshape(kept))),)
         if self.function == "prod":
             zero = x == 0
             factors = where(zero, 1.0, x)
@@ -79,15 +91,15 @@ class Reduce(Op):
 
     def lower(self, b: Builder, x: Array) -> Array:
         result, function = b.result(), self.function
-        kind = dtypes.arithmetic(result.dtype) if function in ("sum", "mean", "prod") else result.dtype
+        kind = dtypes.arithmetic(result.dtype) if function in ("sum", "mean", "norm", "prod") else result.dtype
         y = b.empty(self.kept_shape(x.shape), kind, x.order)
         if not x.size:
             return b.reshape(b.fill(y, b.constant(_OF_NOTHING[function])), result.shape)
-        b.emit("reduce", {"x": x}, {"y": y}, {"op": _KERNEL_OPS.get(function, function), "squares": int(self.squares)})
-        if function == "mean":
-            program = {"compute": kind.name, "code": compile_formula(("div", load(0), scalar(0))).code, "results": [2]}
-            total, y = y, b.empty(y.shape, kind, x.order, reuses=[y])
-            b.emit("map", {"in0": total}, {"out0": y}, program, {"s0": b.constant(self.length(x.shape))})
+        squares = int(self.squares or function == "norm")
+        b.emit("reduce", {"x": x}, {"y": y}, {"op": _KERNEL_OPS.get(function, function), "squares": squares})
+        if function in ("mean", "norm"):
+            last = ("sqrt", load(0)) if function == "norm" else ("div", load(0), constant(self.length(x.shape)))
+            y = emit_formula(b, last, (y,), result.like(y.shape, kind), kind)
         return b.reshape(y, result.shape)
 
 

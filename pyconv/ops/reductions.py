@@ -9,9 +9,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pyconv import dtypes
 from pyconv.engine.layout import Ints
+from pyconv.ops import terms
 from pyconv.ops.arithmetic import isclose, maximum, minimum, where
 from pyconv.ops.base import TensorBase, apply, as_shape, dimension
-from pyconv.ops.composite import curve, floating, widened
+from pyconv.ops.composite import floating, widened
+from pyconv.ops.curves import Curve
 from pyconv.ops.elementwise import cast
 from pyconv.ops.forms import flexible
 from pyconv.ops.index_primitives import pick_along
@@ -49,7 +51,7 @@ def _count(x: Tensor, dim: Dims) -> int:
 
 
 def _real(name: str, x: Tensor) -> Tensor:
-    if not x.dtype.is_floating_point:
+    if not x._meta.dtype.is_floating_point:
         raise RuntimeError(f"{name} needs a floating-point tensor, got {x.dtype}; convert with .float()")
     return widened(x)
 
@@ -174,10 +176,11 @@ def allclose(input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-
     return bool(all(isclose(input, other, rtol, atol, equal_nan)))
 
 
-def root(x: Tensor, degree: float = 2) -> Tensor:
-    """`x ** (1 / degree)`, with a gradient of 0 rather than infinity at 0."""
-    power = 1 / degree
-    return curve(lambda x: x**power, lambda g, x: where(x == 0, 0.0, g * power * x ** (power - 1)), x)
+# Their gradient at 0 is 0 rather than infinity.
+square_root = Curve(lambda x: terms.sqrt(x), lambda g, x: terms.where(terms.equal(x, 0), 0, g * 0.5 / terms.sqrt(x)))
+_root = Curve(
+    lambda x, power: x**power, lambda g, x, power: terms.where(terms.equal(x, 0), 0, g * power * x ** (power - 1))
+)
 
 
 def _variance(x: Tensor, dim: Dims, unbiased: bool | None, keepdim: bool, correction: float | None) -> Tensor:
@@ -213,7 +216,7 @@ def std(
     correction: float | None = None,
 ) -> Tensor:
     """The square root of `var`."""
-    return cast(root(_variance(input, dim, unbiased, keepdim, correction)), input.dtype)
+    return cast(square_root(_variance(input, dim, unbiased, keepdim, correction)), input.dtype)
 
 
 @flexible
@@ -239,17 +242,17 @@ def norm(
     """The `p`-norm of the elements; "fro" is 2."""
     if isinstance(p, str) and p != "fro":
         raise RuntimeError(f"norm: p must be a number or 'fro', got {p!r}; see linalg.matrix_norm")
-    typed = cast(input, dtype or input.dtype)
+    typed = input if dtype is None else cast(input, dtype)
     x = _real("norm", typed)
     if p in ("fro", 2, None):
-        result = root(sum(x * x, dim, keepdim))
+        result = _reduce("norm", x, dim, keepdim)
     elif math.isinf(p):
         result = (amax if p > 0 else amin)(x.abs(), dim, keepdim)
     elif p in (0, 1):
-        result = sum(x.abs() if p else x != 0, dim, keepdim)
+        result = sum(x.abs() if p else cast(x != 0, x.dtype), dim, keepdim)
     else:
-        result = root(sum(x.abs() ** p, dim, keepdim), p)
-    return cast(result, typed.dtype)
+        result = _root(sum(x.abs() ** p, dim, keepdim), 1 / p)
+    return result if x is typed else cast(result, typed.dtype)
 
 
 def dist(input: Tensor, other: Tensor, p: float = 2) -> Tensor:

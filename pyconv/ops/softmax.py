@@ -6,20 +6,33 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from pyconv import dtypes
+from pyconv.engine.layout import Ints
 from pyconv.engine.lowering import Array, Builder
 from pyconv.engine.op import Meta, Op
 from pyconv.ops.base import Node, apply, dimension, meta_of
 from pyconv.ops.elementwise import cast
-from pyconv.ops.formula import Formula, Pointwise, load
+from pyconv.ops.formula import emit_formula, load
 from pyconv.ops.modes import modes
+from pyconv.ops.tuned import has_tuned_kernel
 
 if TYPE_CHECKING:
     from pyconv._tensor import Tensor
 
 
+_GRAD, _Y, _TOTAL = map(load, range(3))
+_PRODUCT = "mul", _GRAD, _Y
+_SLOPE = "mul", _Y, ("sub", _GRAD, _TOTAL)
+_LOG_SLOPE = "sub", _GRAD, ("mul", ("exp", _Y), _TOTAL)
+
+
 def as_rows(array: Array, columns: int) -> Array:
     """The memory of a dense array as a matrix."""
     return array.strided((array.size // columns, columns), (columns, 1))
+
+
+def _rows_along(x: Array, dim: int) -> tuple[Ints, int]:
+    """The order that is nearest to that of `x` with `dim` innermost, and that dimension's size."""
+    return ((*(each for each in x.order if each != dim), dim), x.shape[dim]) if x.shape else ((), 1)
 
 
 class Softmax(Op):
@@ -35,30 +48,37 @@ class Softmax(Op):
         return (), (0,)
 
     def gradient(self, call: Node, grad: Tensor) -> Sequence[Tensor]:
-        y = call.output()
-        total = (grad if self.log else grad * y).sum(self.dim, keepdim=True)
-        return (apply(SoftmaxGrad(self.log), (grad, y, total)),)
+        return (apply(SoftmaxGrad(self.dim, self.log), (grad, call.output())),)
 
     def lower(self, b: Builder, x: Array) -> Array:
-        order = (*(dim for dim in x.order if dim != self.dim), self.dim) if x.shape else ()
-        columns, kind = x.shape[self.dim] if x.shape else 1, dtypes.arithmetic(x.dtype)
+        (order, columns), kind = _rows_along(x, self.dim), dtypes.arithmetic(x.dtype)
         y = b.empty(x.shape, kind, order)
         rows = as_rows(b.dense(x, order, kind), columns)
         b.emit("softmax", {"x": rows}, {"y": as_rows(y, columns)}, {"log": int(self.log)})
         return y
 
 
-class SoftmaxGrad(Pointwise):
-    """Takes the result's gradient, the result, and each row's sum of that gradient (for softmax, times the result)."""
+class SoftmaxGrad(Op):
+    """Takes the result's gradient, and the result."""
 
+    dim: int
     log: bool
 
-    def infer(self, grad: Meta, y: Meta, total: Meta) -> Meta:
+    def infer(self, grad: Meta, y: Meta) -> Meta:
         return y
 
-    def formula(self) -> Formula:
-        grad, y, total = load(0), load(1), load(2)
-        return ("sub", grad, ("mul", ("exp", y), total)) if self.log else ("mul", y, ("sub", grad, total))
+    def lower(self, b: Builder, grad: Array, y: Array) -> Array:
+        kind = dtypes.arithmetic(y.dtype)
+        if has_tuned_kernel(kind, b.device):
+            order, columns = _rows_along(y, self.dim)
+            dx = b.empty(y.shape, kind, order)
+            reads = {name: as_rows(b.dense(each, order, kind), columns) for name, each in (("dy", grad), ("y", y))}
+            b.emit("softmax_grad", reads, {"dx": as_rows(dx, columns)}, {"log": int(self.log)})
+            return dx
+        terms = grad if self.log else emit_formula(b, _PRODUCT, (grad, y), b.result().like(dtype=kind), kind)
+        total = b.empty([1 if dim == self.dim else extent for dim, extent in enumerate(y.shape)], kind, y.order)
+        b.emit("reduce", {"x": terms}, {"y": total}, {"op": "sum"})
+        return emit_formula(b, _LOG_SLOPE if self.log else _SLOPE, (grad, y, total), b.result(), kind)
 
 
 def _softmax(x: Tensor, dim: int | None, dtype: dtypes.dtype | None, log: bool) -> Tensor:

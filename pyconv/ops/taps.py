@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-COPYING_MODES = ("nearest", "nearest-exact", "reflect", "replicate", "circular", "flip")
+COPYING_MODES = ("nearest", "nearest-exact", "reflect", "replicate", "circular")
 Table = tuple[NDArray[Any], NDArray[Any]]
 
 
@@ -40,8 +40,6 @@ def _copied(rule: Filter) -> NDArray[Any]:
         # In float32, as PyTorch does: its rounding decides which pixel is taken.
         centres = (index + 0.5 * (rule.mode == "nearest-exact")).astype(np.float32)
         return np.minimum(centres * np.float32(rule.scale), last).astype(np.int64)
-    if rule.mode == "flip":
-        return last - index
     index = index + int(rule.origin)
     if rule.mode == "reflect":
         return last - np.abs(last - np.abs(index))

@@ -7,9 +7,11 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from pyconv import dtypes
-from pyconv.ops.base import apply
-from pyconv.ops.composite import curve, floating, widened
-from pyconv.ops.elementwise import cast, elementwise
+from pyconv.ops import terms
+from pyconv.ops.base import TensorBase, apply
+from pyconv.ops.composite import floating, widened, with_gradient
+from pyconv.ops.curves import Curve
+from pyconv.ops.elementwise import Elementwise, cast, elementwise
 from pyconv.ops.forms import documented, flexible
 from pyconv.ops.fusable_activation import Activation
 
@@ -20,8 +22,10 @@ if TYPE_CHECKING:
 
 
 def _instruction(name: str, doc: str) -> Unary:
+    op = Elementwise(name, (None,))
+
     def function(input: Tensor) -> Tensor:
-        return elementwise(name, input)
+        return apply(op, (input,)) if isinstance(input, TensorBase) else elementwise(name, input)
 
     return flexible(documented(function, name, doc))
 
@@ -74,9 +78,13 @@ tanh: Unary = _activation("tanh", "The hyperbolic tangent.")
 sigmoid: Unary = _activation("sigmoid", "`1 / (1 + exp(-input))`.")
 
 
-def _asinh(x: Tensor) -> Tensor:
-    size = x.abs()
-    return x.sign() * (size + size / (1 / size + (1 + 1 / (size * size)).sqrt())).log1p()
+_asinh = Curve(
+    lambda x: (
+        terms.sign(x)
+        * terms.log1p(terms.magnitude(x) + terms.magnitude(x) / (1 / terms.magnitude(x) + terms.sqrt(1 + 1 / (x * x))))
+    ),
+    lambda g, x: g / terms.sqrt(x * x + 1),
+)
 
 
 def _acosh(x: Tensor) -> Tensor:
@@ -87,9 +95,7 @@ def _acosh(x: Tensor) -> Tensor:
 exp2: Unary = _formula("exp2", "`2 ** input`.", lambda x: elementwise("pow", 2.0, x))
 log2: Unary = _formula("log2", "The logarithm to base 2.", lambda x: _logarithm(x, 2))
 log10: Unary = _formula("log10", "The logarithm to base 10.", lambda x: _logarithm(x, 10))
-asinh: Unary = _formula(
-    "asinh", "The inverse of `sinh`.", lambda x: curve(_asinh, lambda g, x: g * (x * x + 1).rsqrt(), x)
-)
+asinh: Unary = _formula("asinh", "The inverse of `sinh`.", _asinh)
 acosh: Unary = _formula("acosh", "The inverse of `cosh`.", _acosh)
 atanh: Unary = _formula("atanh", "The inverse of `tanh`.", lambda x: (x.log1p() - (-x).log1p()) * 0.5)
 erfc: Unary = _formula("erfc", "`1 - erf(input)`.", lambda x: 1 - x.double().erf())
@@ -120,7 +126,10 @@ def _erfinv_slope(x: Tensor) -> Tensor:
 
 def erfinv(input: Tensor) -> Tensor:
     """The inverse of `erf`."""
-    return curve(_erfinv, lambda g, y: g * _erfinv_slope(_erfinv(y)), floating(input))
+    y = floating(input)
+    x = _erfinv(y.detach())
+    with_gradient((x,), (y,), lambda g, y: g * _erfinv_slope(_erfinv(y)))
+    return x
 
 
 def positive(input: Tensor) -> Tensor:

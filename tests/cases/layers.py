@@ -70,6 +70,8 @@ case(
     x=normal(3, 21, 4, std=3),
     tags=TUNED,
 )
+for columns in (2, 3, 7, 16, 17, 1100):
+    case("x.softmax(1), x.log_softmax(1)", name=f"{columns} columns", x=normal(9000 // columns, columns), tags=TUNED)
 case("F.softmax(x, 1)", "F.log_softmax(x, 1)", x=given([[1e4, 1e4 + 1, -inf], [nan, 0, 1]]), grad=False, tags=TUNED)
 
 for shape in (9, 5), (2, 5, 3, 4):

@@ -81,3 +81,20 @@ def test_nan_survives_fused_relu_and_pool(device):
     x = pyconv.tensor([[[[1.0, -1, -1, -1], [float("nan"), 2, -1, -1]]]], device=device)
     y = F.max_pool2d(F.relu(F.conv2d(x, pyconv.ones(1, 1, 1, 1, device=device))), 2)
     np.testing.assert_array_equal(y.flatten().tolist(), [np.nan, 0])
+
+
+@pytest.mark.parametrize("channels_last", [False, True])
+@pytest.mark.parametrize("dims", [(0, 1, 2, 3), (1,), (2, 3), (0, 2, 3), (0, 1), (1, 2)])
+def test_a_sum_computes_what_only_it_reads(channels_last, dims):
+    rng = np.random.default_rng(0)
+    arrays = [rng.normal(size=shape).astype("float32") for shape in [(3, 40, 30, 41)] * 2 + [(3, 40, 1, 1)]]
+    x, y, gate = map(pyconv.tensor, arrays)
+    if channels_last:
+        x, y = (pyconv.tensor(each.transpose(0, 2, 3, 1).copy()).permute(0, 3, 1, 2) for each in arrays[:2])
+    pyconv.engine.flush()
+    plain, squares, sizes = (x * gate + y.floor()).sum(dims), ((x - y) ** 2).sum(dims), x.abs().sum(dims)
+    pyconv.engine.flush()
+    assert [step.kernel for step in recorder.cache.last.steps] == ["map_sum"] * 3
+    x, y, gate = (each.astype("float64") for each in arrays)
+    for found, terms in (plain, x * gate + np.floor(y)), (squares, (x - y) ** 2), (sizes, abs(x)):
+        assert np.all(abs(np.array(found.tolist()) - terms.sum(dims)) <= 1e-6 * abs(terms).sum(dims))

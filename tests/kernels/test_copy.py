@@ -65,3 +65,13 @@ def test_any_layouts(target, shape):
         x = random_layout(rng, shape, source, True) if shape else np.array(5, source)
         y = random_layout(rng, shape, result, False) if shape else np.array(0, result)
         np.testing.assert_array_equal(copy(target, x, y), x)
+
+
+@pytest.mark.parametrize("shape", [(37,), (5, 1100), (70, 3), (3, 9, 11, 20), (2, 70, 130)])
+def test_flips_of_any_layout(target, shape):
+    rng = np.random.default_rng(len(shape))
+    for dtype in ["float32"] * 6 + ["uint8", "float16", "int64"]:
+        x, y = random_layout(rng, shape, dtype, True), random_layout(rng, shape, dtype, False)
+        dims = [dim for dim in range(len(shape)) if rng.random() < 0.6]
+        run_kernel(target, "flip", {"x": x}, {"y": y}, {"dims": dims})
+        np.testing.assert_array_equal(y, np.flip(x, dims))

@@ -14,6 +14,7 @@ SPELLED_OUT = {
     "gate": lambda a, b: torch.where(b <= 0, 0, a),
     "shift_left": torch.bitwise_left_shift,
     "shift_right": torch.bitwise_right_shift,
+    "where": lambda a, b, c: torch.where(a != 0, b, c),
     "silu": torch.nn.functional.silu,
     "hardswish": torch.nn.functional.hardswish,
     "gelu": lambda a: a * (1 + torch.erf(a / 2**0.5)) / 2,
@@ -113,19 +114,50 @@ def test_broadcasts_that_change_along_the_way(target, shape, spread):
 
 def test_random_programs_equal_their_instructions_one_by_one(target):
     rng = np.random.default_rng(0)
-    binary, unary = "add sub mul div maximum minimum gate lt".split(), ["relu", "neg", "abs"]
-    for _ in range(40):
-        values = [rng.normal(size=1301).astype("float32") for _ in range(2)]
+    counts = dict.fromkeys("add sub mul div maximum minimum gate lt".split(), 2)
+    counts |= {"relu": 1, "neg": 1, "abs": 1, "floor": 1, "where": 3}
+    for _ in range(60):
+        shape = 3, 41, int(rng.choice([3, 16, 200]))
+        spreads = shape, shape, (1, *shape[1:]), (3, 1, shape[2]), (3, 1, 1)
+        values = [rng.normal(size=each).astype("float32") for each in (shape, spreads[rng.integers(5)])]
+        values[1] = np.broadcast_to(values[1], shape)
         program = [("load", 0), ("load", 1)]
         for last in range(2, 9):
-            op = rng.choice(binary + unary)
-            operands = rng.permutation([last - 1, rng.integers(last)])[: 1 + (op in binary)].tolist()
+            op = rng.choice(list(counts))
+            operands = rng.permutation([last - 1, *rng.integers(last, size=2)])[: counts[op]].tolist()
             program.append((op, *operands))
             values.append(oracle(op, *(values[each] for each in operands)).astype("float32"))
-        inputs, other = [values[0].copy(), values[1]], int(rng.integers(8))
-        outputs = [inputs[0], np.empty_like(values[0])]
-        run_map(target, program, inputs, outputs, results=[8, other])
-        np.testing.assert_array_equal(outputs, [values[8], values[other]], str(program))
+        inputs, results = [values[0].copy(), values[1]], [8, int(rng.integers(8))][: rng.integers(1, 3)]
+        outputs = [inputs[0], np.empty_like(values[0])][: len(results)]
+        run_map(target, program, inputs, outputs, results=results)
+        np.testing.assert_array_equal(outputs, [values[each] for each in results], str(program))
+
+
+@pytest.mark.parametrize("exponent", [2.2, 1 / 2.2, -0.75, 4, 5, -3, 15.9, -16, 40])
+def test_powers_by_one_exponent_are_right_everywhere(target, exponent):
+    rng = np.random.default_rng(0)
+    x = np.concatenate([SPECIAL, rng.uniform(0, 3, 2000), 10 ** rng.uniform(-44, 38, 2000)]).astype("float32")
+    y = run_map(target, [("load", 0), ("scalar", 0), ("pow", 0, 1)], [x], [np.empty_like(x)], scalars=[exponent])
+    with np.errstate(all="ignore"):
+        expected = (x.astype("float64") ** float(np.float32(exponent))).astype("float32")
+    np.testing.assert_allclose(y, expected, rtol=3e-7, atol=3e-45)
+
+
+@pytest.mark.parametrize("divisor", [1, 2, 3, 10, 2**31 + 11, 2**53, -7])
+def test_division_of_integers_by_one_number(target, divisor):
+    a = np.append(np.random.default_rng(0).integers(2**63, size=500), [0, 1, abs(divisor), abs(divisor) - 1, 2**63 - 1])
+    for x in (a, -a):
+        for op, expected in zip(("floor_div", "remainder"), np.divmod(x, divisor)):
+            y = run_map(target, [("load", 0), ("scalar", 0), (op, 0, 1)], [x], [np.empty_like(x)], "int64", [divisor])
+            np.testing.assert_array_equal(y, expected)
+
+
+def test_results_larger_than_the_caches():
+    target, x = _pyconv.get_instruction_set(), np.arange(6500 * 1008, dtype="float32").reshape(6500, 1008)
+    y = np.empty_like(x)
+    assert np.array_equal(apply(target, "neg", x.ravel()[3:]), -x.ravel()[3:])
+    run_kernel(target, "flip", {"x": x}, {"y": y}, {"dims": [1]})
+    assert np.array_equal(y, x[:, ::-1])
 
 
 def test_remainders_and_powers_of_ordinary_floats(target):

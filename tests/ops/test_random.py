@@ -1,4 +1,5 @@
 import math
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -96,6 +97,15 @@ def test_argument_forms():
     assert pyconv.normal(pyconv.tensor([5.0, 7.0]), 0.0).tolist() == [5, 7]
     assert pyconv.bernoulli(pyconv.tensor([0.0, 1.0])).tolist() == [0, 1]
     assert sorted(pyconv.randperm(9).tolist()) == list(range(9))
+
+
+def test_every_permutation_is_as_likely():
+    pyconv.manual_seed(0)
+    counts = Counter(tuple(pyconv.randperm(4).tolist()) for _ in range(4800))
+    assert len(counts) == 24 and 140 < min(counts.values()) and max(counts.values()) < 260  # 200, give or take 14
+    order = np.array(pyconv.randperm(COUNT).tolist())
+    assert np.array_equal(np.sort(order), np.arange(COUNT))
+    assert abs(np.corrcoef(order, np.arange(COUNT))[0, 1]) < 4 / COUNT**0.5
 
 
 def test_multinomial():

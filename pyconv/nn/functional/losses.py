@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Callable
 
 import pyconv
 from pyconv._tensor import Tensor
 from pyconv.nn.functional.normalization import normalize
 from pyconv.nn.functional.precision import narrowed
-from pyconv.ops.activations import logsigmoid
 from pyconv.ops.checks import require
 from pyconv.ops.composite import widened, with_gradient
+from pyconv.ops.curves import Curve
+from pyconv.ops.terms import Term, exp, log1p, log_sigmoid, magnitude, maximum, minimum, sign, where
 
 
 def reduced(name: str, losses: Tensor, reduction: str, *inputs: Tensor) -> Tensor:
@@ -23,42 +25,54 @@ def _shapes(name: str, input: Tensor, target: Tensor) -> str:
     return f"{name}: the target size {tuple(target.shape)} differs from the input size {tuple(input.shape)}"
 
 
-def _error(name: str, input: Tensor, target: Tensor) -> Tensor:
+def _of_error(loss: Callable[..., Term], slope: Callable[..., Term]) -> Curve:
+    """From functions of the error and a width."""
+    return Curve(
+        lambda x, target, width: loss(x - target, width),
+        lambda g, x, target, width: g * slope(x - target, width),
+        lambda g, x, target, width: -g * slope(x - target, width),
+    )
+
+
+def _parabola_then_line(error: Term, delta: Term) -> Term:
+    inner = minimum(magnitude(error), delta)
+    return inner * (magnitude(error) - 0.5 * inner)
+
+
+_squared = _of_error(lambda error, _: error * error, lambda error, _: error * 2)
+_absolute = _of_error(lambda error, _: magnitude(error), lambda error, _: sign(error))
+_huber = _of_error(_parabola_then_line, lambda error, delta: maximum(minimum(error, delta), -delta))
+
+
+def _errors(name: str, curve: Curve, input: Tensor, target: Tensor, width: float = 0.0) -> Tensor:
     if input.shape != target.shape:
         warnings.warn(f"{_shapes(name, input, target)}, so they are broadcast, which is rarely meant", stacklevel=3)
-    return widened(input) - widened(target)
+    return curve(widened(input), widened(target if target.shape else target.to(input.device)), width)
 
 
 def mse_loss(input: Tensor, target: Tensor, *, reduction: str = "mean") -> Tensor:
     """Squared error."""
-    error = _error("mse_loss", input, target)
-    return reduced("mse_loss", error * error, reduction, input, target)
+    return reduced("mse_loss", _errors("mse_loss", _squared, input, target), reduction, input, target)
 
 
 def l1_loss(input: Tensor, target: Tensor, *, reduction: str = "mean") -> Tensor:
     """Absolute error."""
-    return reduced("l1_loss", _error("l1_loss", input, target).abs(), reduction, input, target)
-
-
-def _huber(error: Tensor, delta: float) -> Tensor:
-    size = error.abs()
-    inner = size.clamp(max=delta)
-    return inner * (size - 0.5 * inner)
+    return reduced("l1_loss", _errors("l1_loss", _absolute, input, target), reduction, input, target)
 
 
 def huber_loss(input: Tensor, target: Tensor, reduction: str = "mean", delta: float = 1.0) -> Tensor:
     """Half the squared error up to `delta`, and linear beyond."""
     if delta <= 0:
         raise RuntimeError(f"huber_loss: delta must be positive, got {delta}")
-    return reduced("huber_loss", _huber(_error("huber_loss", input, target), delta), reduction, input, target)
+    return reduced("huber_loss", _errors("huber_loss", _huber, input, target, delta), reduction, input, target)
 
 
 def smooth_l1_loss(input: Tensor, target: Tensor, *, reduction: str = "mean", beta: float = 1.0) -> Tensor:
     """Absolute error, rounded to a parabola within `beta` of zero."""
     if beta < 0:
         raise RuntimeError(f"smooth_l1_loss: beta must not be negative, got {beta}")
-    error = _error("smooth_l1_loss", input, target)
-    return reduced("smooth_l1_loss", _huber(error, beta) / beta if beta else error.abs(), reduction, input, target)
+    losses = _errors("smooth_l1_loss", _huber if beta else _absolute, input, target, beta)
+    return reduced("smooth_l1_loss", losses / beta if beta else losses, reduction, input, target)
 
 
 _NOT_PROBABILITIES = (
@@ -90,12 +104,24 @@ def binary_cross_entropy(
     return reduced(name, losses if weight is None else losses * weight, reduction, input, target)
 
 
-def _logit_gradient(grad: Tensor, x: Tensor, truth: Tensor, positive: Tensor) -> tuple[Tensor | None, ...]:
-    return grad * ((1 - truth) * x.sigmoid() - positive * (-x).sigmoid()), None, None
+def _logit_loss(x: Term, yes: Term, no: Term) -> Term:
+    return (yes + no) * log1p(exp(-magnitude(x))) + x * where(x > 0, no, -yes)
 
 
-def _all_gradients(grad: Tensor, x: Tensor, truth: Tensor, positive: Tensor) -> tuple[Tensor | None, ...]:
-    return _logit_gradient(grad, x, truth, positive)[0], grad * logsigmoid(-x), -grad * logsigmoid(x)
+def _logit_slope(grad: Term, x: Term, yes: Term, no: Term) -> Term:
+    """`no * sigmoid(x) - yes * sigmoid(-x)`, with one exponential."""
+    odds = exp(-magnitude(x))
+    return grad * where(x > 0, no - yes * odds, no * odds - yes) / (1 + odds)
+
+
+_logit_entropy = Curve(
+    lambda x, truth: _logit_loss(x, truth, 1 - truth),
+    lambda g, x, truth: _logit_slope(g, x, truth, 1 - truth),
+    lambda g, x, truth: -g * x,
+)
+_weighted_logit_entropy = Curve(
+    _logit_loss, _logit_slope, lambda g, x, yes, no: -g * log_sigmoid(x), lambda g, x, yes, no: -g * log_sigmoid(-x)
+)
 
 
 def binary_cross_entropy_with_logits(
@@ -111,10 +137,10 @@ def binary_cross_entropy_with_logits(
     if input.shape != target.shape:
         raise ValueError(_shapes(name, input, target))
     logits, truth = widened(input), widened(target)
-    positive = truth if pos_weight is None else truth * pos_weight
-    x, yes, no = logits.detach(), positive.detach(), 1 - truth.detach()
-    losses = (yes + no) * (-x.abs()).exp().log1p() + x * pyconv.where(x > 0, no, -yes)
-    with_gradient((losses,), (logits, truth, positive), _all_gradients if positive.requires_grad else _logit_gradient)
+    if pos_weight is None:
+        losses = _logit_entropy(logits, truth)
+    else:
+        losses = _weighted_logit_entropy(logits, truth * pos_weight, 1 - truth)
     return reduced(name, losses if weight is None else losses * weight, reduction, input, target)
 
 

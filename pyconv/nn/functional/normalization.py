@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from pyconv._tensor import Tensor
 from pyconv.nn.functional.precision import narrowed
-from pyconv.ops.base import apply_many
+from pyconv.ops.base import apply, apply_many
 from pyconv.ops.batch_norm import batch_norm
 from pyconv.ops.composite import widened, with_gradient
 from pyconv.ops.group_norm import GroupNorm, has_kernel
@@ -37,7 +37,7 @@ def _over_group(x: Tensor, groups: int) -> Tensor:
 def _standardised(x: Tensor, groups: int, weight: Tensor | None, bias: Tensor | None, eps: float) -> Sequence[Tensor]:
     """Group norm's result, and the (N, groups) means and variances."""
     if has_kernel(x, weight, bias):
-        return apply_many(GroupNorm(groups, float(eps)), (x, weight, bias))
+        return apply_many(GroupNorm(groups, float(eps), 0), (x, weight, bias))
     # Every pass over the whole map works channel by channel, along its memory; only small tensors are regrouped.
     spread = (x.shape[1], *[1] * (x.ndim - 2))
     scale = x.new_ones(()) if weight is None else weight.reshape(spread)
@@ -111,14 +111,12 @@ def layer_norm(
 ) -> Tensor:
     """Normalise each sample over its last dimensions, which have `normalized_shape`."""
     shape = tuple(normalized_shape)
-    given = [input.shape[-len(shape) :], *(tensor.shape for tensor in (weight, bias) if tensor is not None)]
-    if any(tuple(other) != shape for other in given):
+    given = [input._meta.shape[-len(shape) :]] + [each._meta.shape for each in (weight, bias) if each is not None]
+    if given.count(shape) < len(given):
         found = ", ".join(str(tuple(other)) for other in given)
         raise RuntimeError(f"layer_norm: the input's end, the weight and the bias must have shape {shape}, got {found}")
-    if has_kernel(input, weight, bias):
-        rows = input.reshape(-1, math.prod(shape))
-        vectors = (None if each is None else each.flatten() for each in (weight, bias))
-        return apply_many(GroupNorm(1, float(eps)), (rows, *vectors))[0].reshape(input.shape)
+    if shape and has_kernel(input, weight, bias):
+        return apply(GroupNorm(1, float(eps), len(shape)), (input, weight, bias))
     wide, dims = widened(input), tuple(range(-len(shape), 0))
     centred = wide - wide.mean(dims, keepdim=True)
     output = centred * ((centred * centred).mean(dims, keepdim=True) + eps).rsqrt()
