@@ -1,11 +1,13 @@
 """Checks and times each pass of some convolutions under each GPU algorithm, beside cuDNN through PyTorch.
 
-    python -m bench.gpu_layers [--dtype bfloat16] [--chart layers.png] [--tiny]
+    python -m bench.gpu_layers [--dtype bfloat16] [--chart layers.png] [--gpu 0] [--tiny]
 
 Both sides use channels-last memory and TF32, and replay a graph of the same pass many times, so caches are warm.
+On Hopper there is also wgmma, whose time is nan for a pass that it does not take.
 """
 
 import argparse
+import math
 import statistics
 from collections.abc import Callable
 from pathlib import Path
@@ -98,9 +100,17 @@ def check_and_time(
     side = (layer.side - 1) // layer.stride + 1
     attributes = {"stride": [layer.stride] * 2, "padding": [layer.taps // 2] * 2, "dilation": [1, 1], "tf32": 1}
     attributes |= {"output": [side, side], "groups": layer.groups, "algorithm": algorithm}
+    if algorithm == "wgmma":
+        attributes |= {"algorithm": "implicit_gemm", "wgmma": "required"}
     steps: list[Any] = [(f"conv_{name}", windows, attributes, {})] * repeats
-    plan = _pyconv.Plan(0, [("input", t.nbytes) for t in tensors], steps, 0)
-    buffers = [_pyconv.upload(t.view(torch.uint8).numpy(), 0) for t in tensors]
+    gpu = pyconv.cuda.current_device()
+    try:
+        plan = _pyconv.Plan(gpu, [("input", t.nbytes) for t in tensors], steps, 0)
+    except ValueError as refusal:
+        if "wgmma does not suit" in str(refusal):
+            return math.nan
+        raise
+    buffers = [_pyconv.upload(t.view(torch.uint8).numpy(), gpu) for t in tensors]
     results = [torch.empty_like(tensors[2]) for _ in range(2)]
     for result in results:  # kernel by kernel, and then as a graph
         plan.run(buffers, [])
@@ -142,8 +152,8 @@ def draw(times: Times, title: str, path: Path) -> None:
     figure = Figure(figsize=(13, 1.5 + 0.55 * len(layers)), layout="constrained")
     for axes, name in zip(figure.subplots(1, len(PASSES), sharex=True, sharey=True), PASSES):
         for index, column in enumerate(columns):
-            rows = np.arange(len(layers)) + (index - (len(columns) - 1) / 2) * 0.2
-            axes.barh(rows, [times[layer, name][column] for layer in layers], 0.19, label=column, log=True)
+            rows = np.arange(len(layers)) + (index - (len(columns) - 1) / 2) * 0.16
+            axes.barh(rows, [times[layer, name][column] for layer in layers], 0.15, label=column, log=True)
         axes.set(title=name, xlabel="microseconds", ylim=(len(layers) - 0.5, -0.5))
         axes.set_yticks(range(len(layers)), layers)
     figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=len(columns))
@@ -155,14 +165,19 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--dtype", choices=list(TOLERANCES), default="float32")
     parser.add_argument("--chart", type=Path)
+    parser.add_argument("--gpu", type=int, default=0, help="its index")
     parser.add_argument("--tiny", action="store_true", help="shapes that the emulation can run")
     args = parser.parse_args()
+    pyconv.cuda.set_device(args.gpu)
+    if torch.cuda.is_available():
+        torch.cuda.set_device(args.gpu)
     title = f"{pyconv.cuda.get_device_name()}, {args.dtype}, PyTorch {torch.__version__}"
     print(f"{title}; microseconds")
     torch.manual_seed(0)
     torch.backends.cudnn.benchmark = True
     cublas.load()
     algorithms = [each for each in ALGORITHMS if each != "im2col" or args.dtype == "float32"]
+    algorithms += ["wgmma"] * (pyconv.cuda.get_device_capability() == (9, 0))
     times: Times = {}
     for layer in TINY if args.tiny else LAYERS:
         times |= measure(layer, getattr(torch, args.dtype), algorithms, 3 if args.tiny else 20)

@@ -1,4 +1,4 @@
-// All the inline PTX, and the other things that only a GPU can do. Each has a plain twin, which the emulation runs.
+// All the inline PTX but Hopper's, and the other things that only a GPU can do. The emulation runs a twin of each.
 #pragma once
 
 #include <cstdint>

@@ -38,6 +38,7 @@ void submit(const Frame& frame, Work work);
 struct Hardware {
   int multiprocessors;
   bool tensor_cores;  // with TF32 and bfloat16: from Ampere on
+  bool wgmma;         // and TMA, as Hopper alone has them
 };
 
 Hardware hardware(int device);

@@ -91,7 +91,7 @@ Gpus& gpus() {
 
 Hardware hardware(int device) {
   const GpuProperties gpu = gpus().properties(device);
-  return {gpu.multiprocessors, gpu.major >= 8};
+  return {gpu.multiprocessors, gpu.major >= 8, gpu.major == 9};
 }
 
 void check(cudaError_t status, const char* doing) {

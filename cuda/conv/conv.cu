@@ -34,6 +34,14 @@ bool fits_32_bits(const ConvCall& conv) {
          std::max(reach(s.rows, s.H, s.P, s.R), reach(s.columns, s.W, s.Q, s.S)) < -kOutside / 2;
 }
 
+WgmmaUse parse_wgmma(const Call& call) {
+  const std::string asked = call.has("wgmma") ? call.text("wgmma") : "never";
+  if (asked == "never") return WgmmaUse::Never;
+  call.require(asked == "allowed" || asked == "required", "wgmma must be never, allowed or required");
+  call.require(hardware(call.device).wgmma, "wgmma needs a Hopper GPU");
+  return asked == "allowed" ? WgmmaUse::Allowed : WgmmaUse::Required;
+}
+
 std::string choose_algorithm(const Call& call, const Conv& conv) {
   const std::string asked = call.has("algorithm") ? call.text("algorithm") : "implicit_gemm";
   call.require(asked == "direct" || asked == "im2col" || asked == "implicit_gemm",
@@ -83,6 +91,7 @@ Conv::Conv(const Call& call, ConvPass pass)
       gate(parse_gate(call, input)),
       activation(parse_activation(call)),
       tf32(call.has("tf32") && call.integer("tf32")),
+      wgmma(parse_wgmma(call)),
       device(call.device) {}
 
 Pixels Conv::output_pixels() const {

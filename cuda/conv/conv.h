@@ -7,6 +7,9 @@
 
 namespace pyconv::PYCONV_GPU {
 
+// Whether the implicit GEMM uses Hopper's instructions: never, where they suit it, or else it fails.
+enum class WgmmaUse { Never, Allowed, Required };
+
 // A convolution with float32 sums, whose offsets all fit 32 bits.
 struct Conv : ConvCall {
   Conv(const Call& call, ConvPass pass);
@@ -15,6 +18,7 @@ struct Conv : ConvCall {
   Operand gate;
   Activation activation;
   bool tf32;
+  WgmmaUse wgmma;
   int device;
 
   int64_t depth() const { return shape.R * shape.S * shape.group_inputs(); }  // of the forward pass's sums

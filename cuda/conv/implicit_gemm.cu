@@ -2,9 +2,11 @@
 #include <algorithm>
 #include <numeric>
 #include <optional>
+#include <stdexcept>
 
 #include "cuda/conv/conv.h"
 #include "cuda/gemm/product.h"
+#include "cuda/hopper/wgmma.h"
 
 namespace pyconv::PYCONV_GPU {
 namespace {
@@ -28,16 +30,28 @@ Factor<Line, Line, false> by_output_channel(const Conv& conv, int64_t rows, cons
           run_of(operand, columns), Map(operand.dtype)};
 }
 
+template <class P>
+Tiling tiling_of(const Conv& conv, const P& product) {
+  if (conv.wgmma != WgmmaUse::Never && product.a.depth.size > 0) {
+    if (const auto tiling = choose_wgmma_tiling(product, conv.tf32, conv.device)) return *tiling;
+    if (conv.wgmma == WgmmaUse::Required) throw std::invalid_argument("wgmma does not suit this convolution");
+  }
+  return choose_tiling(product, conv.tf32, conv.device);
+}
+
 Launch plan_forward(const Conv& conv, size_t& scratch_bytes, std::optional<BatchNormStatsCall> norm) {
   const ForwardProduct product{patches<decltype(ForwardProduct::a)>(conv, conv.output_pixels(), conv.taps()),
                                by_output_channel(conv, conv.depth(), conv.filter), static_cast<int>(conv.shape.groups)};
-  const Tiling tiling = choose_tiling(product, conv.tf32, conv.device);
+  const Tiling tiling = tiling_of(conv, product);
   const int parts = ceil_div(product.a.outer.size, tiling.epilogue_rows());
-  scratch_bytes = tiling.scratch_bytes() + (norm ? conv.shape.K * parts * sizeof(Moments) : 0);
+  const size_t filter_offset = tiling.scratch_bytes() + (norm ? conv.shape.K * parts * sizeof(Moments) : 0);
+  const bool transposes = needs_transposed_filter(tiling);
+  scratch_bytes = filter_offset + (transposes ? conv.filter.size() * sizeof(float) : 0);
   return [=](const Frame& frame) {
     ForwardProduct bound = product;
     bound.a.map = Map(frame, conv.input);
-    bound.b.map = Map(frame, conv.filter);
+    bound.b.map = transposes ? transpose_filter(frame, conv.filter, static_cast<char*>(frame.scratch) + filter_offset)
+                             : Map(frame, conv.filter);
     bound.epilogue = conv.forward_epilogue(frame);
     if (norm)
       bound.epilogue.moments = reinterpret_cast<Moments*>(static_cast<char*>(frame.scratch) + tiling.scratch_bytes());
@@ -51,7 +65,7 @@ Launch plan_weight_grad(const Conv& conv, size_t& scratch_bytes) {
   const WeightGradProduct product{patches<decltype(WeightGradProduct::a)>(conv, conv.taps(), pixels),
                                   by_output_channel(conv, pixels.size, conv.output),
                                   static_cast<int>(conv.shape.groups)};
-  const Tiling tiling = choose_tiling(product, conv.tf32, conv.device);
+  const Tiling tiling = tiling_of(conv, product);
   scratch_bytes = tiling.scratch_bytes();
   return [=](const Frame& frame) {
     WeightGradProduct bound = product;
@@ -117,7 +131,7 @@ PhaseProduct phase_product(const Conv& conv, const Phase& rows, const Phase& col
       0,
       inputs % 4 == 0 && are_aligned({conv.input, conv.addend, conv.gate})};
   const int64_t filter_offset = depth ? (rows.first_tap * s.S + columns.first_tap) * inputs * s.K : 0;
-  return {product, filter_offset, choose_tiling(product, conv.tf32, conv.device)};
+  return {product, filter_offset, tiling_of(conv, product)};
 }
 
 Launch plan_input_grad(const Conv& conv, size_t& scratch_bytes) {

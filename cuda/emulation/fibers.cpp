@@ -18,6 +18,7 @@ namespace {
 constexpr int kLanes = 32;
 constexpr size_t kStackBytes = 64 * 1024;
 constexpr size_t kSharedFenceBytes = 1024;
+constexpr uint32_t kFirstSharedAddress = 1024 + 16;  // aligned no better than promised
 
 enum class State { Ready, AtWarp, AtBarrier, Waiting, Done };
 
@@ -61,8 +62,12 @@ struct {
   const void* arguments;
   const void* guard;
   size_t shared_bytes;
+  bool reverse;
+  int unfinished;
   const char* broken_rule;
 } job;
+
+uint64_t blocks_started = 0;
 
 [[gnu::noinline, noreturn]] void jump(Context& to) { __builtin_longjmp(to.registers, 1); }
 
@@ -100,12 +105,12 @@ void resume(int thread) {
 }
 
 // Runs until every lane is done or waits for another warp.
-void run_warp(int first, bool reverse) {
+void run_warp(int first) {
   Fiber* lanes = fibers + first;
   for (;;) {
     int at_warp = 0, waiting = 0;
     for (int i = 0; i < kLanes && !job.broken_rule; ++i) {
-      const int lane = reverse ? kLanes - 1 - i : i;
+      const int lane = job.reverse ? kLanes - 1 - i : i;
       if (lanes[lane].state == State::Ready) resume(first + lane);
       at_warp += lanes[lane].state == State::AtWarp, waiting += lanes[lane].state == State::Waiting;
     }
@@ -145,7 +150,8 @@ bool start_round(int threads) {
   return !job.broken_rule;
 }
 
-void run_block(int threads, bool reverse) {
+void run_block(int threads) {
+  ++blocks_started;
   std::memset(shared, kPoison, job.shared_bytes + kSharedFenceBytes);
   for (int i = 0; i < threads; ++i) {
     fibers[i].state = State::Ready;
@@ -154,11 +160,12 @@ void run_block(int threads, bool reverse) {
   std::fill(std::begin(named_barriers), std::end(named_barriers), NamedBarrier{});
   do {
     for (int i = 0; i < threads; i += kLanes) {
-      const int first = reverse ? threads - kLanes - i : i;
+      const int first = job.reverse ? threads - kLanes - i : i;
       std::for_each(fibers + first, fibers + first + kLanes, wake);
-      run_warp(first, reverse);
+      run_warp(first);
     }
   } while (!job.broken_rule && start_round(threads));
+  if (job.unfinished && !job.broken_rule) job.broken_rule = "a block ended with a TMA load or a wgmma in flight";
   const unsigned char* fence = shared + job.shared_bytes;
   if (fence[0] != kPoison || std::memcmp(fence, fence + 1, kSharedFenceBytes - 1)) {
     job.broken_rule = "a write past the end of shared memory";
@@ -169,13 +176,13 @@ void run_block(int threads, bool reverse) {
 
 const char* run_grid(const Function& function, const void* arguments, const void* guard, dim3 grid, int threads,
                      size_t shared_bytes, bool reverse) {
-  job = {&function, arguments, guard, shared_bytes, nullptr};
+  job = {&function, arguments, guard, shared_bytes, reverse, 0, nullptr};
   gridDim = grid, blockDim = dim3(threads), threadIdx = dim3(0, 0, 0);
   const uint64_t blocks = uint64_t{grid.x} * grid.y * grid.z;
   for (uint64_t i = 0; i < blocks && !job.broken_rule; ++i) {
     const uint64_t block = reverse ? blocks - 1 - i : i;
     blockIdx = dim3(block % grid.x, block / grid.x % grid.y, block / grid.x / grid.y);
-    run_block(threads, reverse);
+    run_block(threads);
   }
   if (job.broken_rule) {
     for (Fiber& fiber : fibers) fiber.stack.reset();  // some stopped in the middle of the kernel
@@ -188,9 +195,23 @@ void trap(const char* rule) {
   jump(scheduler);
 }
 
+bool runs_in_reverse() { return job.reverse; }
+
+uint64_t block_serial() { return blocks_started; }
+
 void* block_memory() { return shared; }
 
-size_t block_memory_bytes() { return job.shared_bytes; }
+uint32_t shared_address(const void* pointer) {
+  return kFirstSharedAddress + static_cast<uint32_t>(static_cast<const unsigned char*>(pointer) - shared);
+}
+
+unsigned char* shared_bytes_at(uint32_t address, size_t bytes) {
+  const size_t offset = address - kFirstSharedAddress;
+  if (offset + bytes > job.shared_bytes) trap("an access outside shared memory");
+  return shared + offset;
+}
+
+void note_unfinished(int change) { job.unfinished += change; }
 
 void __syncthreads() { pause(State::AtBarrier); }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 
 namespace pyconv::emulated {
 
@@ -12,16 +13,16 @@ struct dim3 {
 
 extern dim3 threadIdx, blockIdx, blockDim, gridDim;
 
-constexpr int kDevices = 2;
+constexpr int kDevices = 3;
 constexpr int kMaxThreads = 1024;
-constexpr size_t kMaxSharedBytes = 99 * 1024;  // the least that any GPU with TF32 offers
-constexpr unsigned char kPoison = 0xff;        // a NaN in every floating type
+constexpr size_t kMaxSharedBytes = 227 * 1024;
+constexpr unsigned char kPoison = 0xff;  // a NaN in every floating type
 
 // What the driver reads from a kernel's image. Every kernel takes its own struct and a guard pointer.
 struct Function {
   void (*run)(const void* arguments, const void* guard);
   size_t argument_bytes;
-  size_t shared_limit[kDevices] = {48 * 1024, 48 * 1024};
+  size_t shared_limit[kDevices] = {48 * 1024, 48 * 1024, 48 * 1024};
 };
 
 // Returns the first rule that a thread broke, or null. `reverse` runs the last block, warp and lane first.
@@ -30,8 +31,16 @@ const char* run_grid(const Function& function, const void* arguments, const void
 
 // The rest is called by the running thread.
 [[noreturn]] void trap(const char* rule);
+bool runs_in_reverse();
+uint64_t block_serial();  // differs for every block that has ever run
+
 void* block_memory();
-size_t block_memory_bytes();
+uint32_t shared_address(const void* pointer);
+unsigned char* shared_bytes_at(uint32_t address, size_t bytes);
+
+// Counts operations in flight on shared memory. A block must not end before they do.
+void note_unfinished(int change);
+
 void __syncthreads();
 void sync_threads(int barrier, int threads);
 

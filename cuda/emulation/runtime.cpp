@@ -13,6 +13,8 @@
 #include <string>
 #include <vector>
 
+#include "cuda/emulation/tma.h"
+
 namespace pyconv::emulated {
 
 using Task = std::function<void()>;
@@ -54,7 +56,9 @@ constexpr struct {
   const char* name;
   int major, minor, multiprocessors;
   size_t shared_bytes;
-} kModels[kDevices] = {{"Emulated Ampere", 8, 6, 4, kMaxSharedBytes}, {"Emulated Turing", 7, 5, 6, 64 * 1024}};
+} kModels[kDevices] = {{"Emulated Ampere", 8, 6, 4, 99 * 1024},  // the least that any GPU with TF32 offers
+                       {"Emulated Turing", 7, 5, 6, 64 * 1024},
+                       {"Emulated Hopper", 9, 0, 4, kMaxSharedBytes}};
 
 struct Allocation {
   int device;
@@ -185,6 +189,13 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
   const auto& model = kModels[device];
   *properties = {{}, kMemoryBytes, model.major, model.minor, model.multiprocessors, {{static_cast<char>(device)}}};
   std::snprintf(properties->name, sizeof properties->name, "%s", model.name);
+  return cudaSuccess;
+}
+
+cudaError_t cudaGetDriverEntryPointByVersion(const char* name, void** function, unsigned, unsigned long long, void*) {
+  *function = nullptr;
+  if (!std::strcmp(name, "cuTensorMapEncodeTiled")) *function = reinterpret_cast<void*>(cuTensorMapEncodeTiled);
+  if (!std::strcmp(name, "cuTensorMapEncodeIm2col")) *function = reinterpret_cast<void*>(cuTensorMapEncodeIm2col);
   return cudaSuccess;
 }
 

@@ -1,7 +1,7 @@
 // The part of the CUDA runtime that the back end calls, over host memory. For tests only.
 //
 // Work waits in its stream until the host waits for it, and a graph runs in the order least like the one it was built
-// in, so a missing wait or edge gives a wrong result. Device 0 acts as a small Ampere card, device 1 as a Turing card.
+// in, so a missing wait or edge gives a wrong result. The devices act as small Ampere, Turing and Hopper cards.
 #pragma once
 
 #include <functional>
@@ -24,7 +24,7 @@ enum cudaMemcpyKind { cudaMemcpyHostToDevice, cudaMemcpyDeviceToHost };
 enum cudaFuncAttribute { cudaFuncAttributeMaxDynamicSharedMemorySize };
 enum cudaStreamCaptureMode { cudaStreamCaptureModeRelaxed };
 constexpr unsigned cudaStreamNonBlocking = 1, cudaEventDefault = 0, cudaEventDisableTiming = 2;
-constexpr unsigned cudaHostAllocPortable = 1, cudaHostAllocMapped = 2;
+constexpr unsigned cudaHostAllocPortable = 1, cudaHostAllocMapped = 2, cudaEnableDefault = 0;
 
 using cudaStream_t = struct FakeStream*;
 using cudaEvent_t = struct FakeEvent*;
@@ -54,6 +54,8 @@ cudaError_t cudaGetDeviceCount(int* count);
 cudaError_t cudaGetDevice(int* device);
 cudaError_t cudaSetDevice(int device);
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device);
+cudaError_t cudaGetDriverEntryPointByVersion(const char* name, void** function, unsigned version,
+                                             unsigned long long flags, void* status);
 
 cudaError_t cudaMalloc(void** memory, size_t bytes);
 cudaError_t cudaFree(void* memory);

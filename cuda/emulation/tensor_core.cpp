@@ -1,18 +1,6 @@
 #include "cuda/emulation/tensor_core.h"
 
-#include "math/numbers.h"
-
 namespace pyconv::emulated {
-namespace {
-
-// A word holds one value of the sum, or two.
-float value_in(uint32_t word, int half, DType type) {
-  const auto bits = static_cast<uint16_t>(word >> 16 * half);
-  if (type == DType::Float32) return bit_cast<float>(word & 0xffffe000u);
-  return type == DType::Float16 ? float(bit_cast<Float16>(bits)) : float(bit_cast<BFloat16>(bits));
-}
-
-}  // namespace
 
 void deal_matrices(void* const* lanes) {
   const auto lane = [&](int index) -> MatrixLoad& { return *static_cast<MatrixLoad*>(lanes[index]); };

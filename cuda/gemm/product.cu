@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "cuda/gemm/product.h"
+#include "cuda/hopper/wgmma.h"
 
 namespace pyconv::PYCONV_GPU {
 namespace {
@@ -67,8 +68,13 @@ void multiply(const Frame& frame, P product, const Tiling& tiling) {
     if (epilogue.column_sums)
       product.epilogue.column_sums = Map(partials.data + size_t(partials.rows) * partials.pitch);
   }
-  tiling.arithmetic != Arithmetic::Fp32 ? launch_tensor_core_tiles(frame, product, tiling)
-                                        : launch_fp32_tiles(frame, product, tiling);
+  if (tiling.warpgroups) {
+    launch_wgmma_tiles(frame, product, tiling);
+  } else if (tiling.arithmetic != Arithmetic::Fp32) {
+    launch_tensor_core_tiles(frame, product, tiling);
+  } else {
+    launch_fp32_tiles(frame, product, tiling);
+  }
   if (partials.splits > 1) sum_partials(frame, partials, epilogue);
 }
 

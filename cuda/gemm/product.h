@@ -40,11 +40,19 @@ using WeightGradProduct = Product<Factor<FilterTaps, Pixels, false>, Factor<Line
 
 enum class Arithmetic { Fp32, Tf32, Half };
 
+// How Hopper's tiles share a GPU; see hopper/.
+struct Warpgroups {
+  int per_block = 0, blocks_per_multiprocessor = 0, multiprocessors = 0;
+
+  explicit operator bool() const { return per_block > 0; }
+};
+
 struct Tiling {
   Arithmetic arithmetic;
-  int rows, columns;  // of a block's tile
+  int rows, columns;  // of a block's tile, or of a warpgroup's
   int depth_per_split;
   Partials partials;  // unused if there is one split
+  Warpgroups warpgroups = {};
 
   size_t scratch_bytes() const { return partials.splits > 1 ? partials.bytes() : 0; }
   int epilogue_rows() const { return partials.splits > 1 ? partials.tile_rows() : rows; }

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import _pyconv
+
 from pyconv import dtypes
 from pyconv.cuda import cublas, halves, merging
+from pyconv.devices import device
 from pyconv.engine import planner
 from pyconv.engine.lowering import Array, Builder
 from pyconv.engine.settings import settings
@@ -12,6 +15,8 @@ from pyconv.ops.conv_kernels import ConvPass
 from pyconv.ops.pooling import Window
 
 ALGORITHMS = "direct", "im2col", "implicit_gemm"
+# Until it has passed its tests on a real Hopper GPU, only `conv_algorithm="wgmma"` turns it on.
+WGMMA_BY_DEFAULT = False
 
 
 def install() -> None:
@@ -36,9 +41,23 @@ def choose_algorithm(call: ConvPass) -> str:
     return "direct" if thin_groups or thin_input else "implicit_gemm"
 
 
+def uses_wgmma(place: device) -> bool:
+    """Whether the implicit GEMM may use Hopper's instructions, on the layers that suit them."""
+    gpu = _pyconv.device_properties(place.native)
+    if settings.conv_algorithm == "wgmma" and gpu["major"] != 9:
+        raise RuntimeError(
+            f"the convolution algorithm 'wgmma' needs a Hopper GPU (compute capability 9.0), but {place} is "
+            f"{gpu['name']} ({gpu['major']}.{gpu['minor']}); unset PYCONV_CONV, or choose 'auto'"
+        )
+    by_default = WGMMA_BY_DEFAULT and gpu["major"] == 9 and settings.conv_algorithm not in ALGORITHMS
+    return by_default or settings.conv_algorithm == "wgmma"
+
+
 def _emit_conv(b: Builder, call: ConvPass) -> None:
     algorithm = choose_algorithm(call)
     reads, attributes = call.reads, call.attributes | {"algorithm": algorithm}
+    if uses_wgmma(b.device):
+        attributes["wgmma"] = "allowed"
     if algorithm == "im2col" and call.dtype is dtypes.float32:
         cublas.load()
     if algorithm != "direct" and call.name != "forward" and attributes["pool"] != "none":

@@ -15,3 +15,11 @@ def second_gpu(gpu):
     if pyconv.cuda.device_count() < 2:
         pytest.skip("needs two GPUs")
     return "cuda:1"
+
+
+@pytest.fixture
+def hopper(gpu):
+    for index in range(pyconv.cuda.device_count()):
+        if pyconv.cuda.get_device_capability(index) == (9, 0):
+            return f"cuda:{index}"
+    pytest.skip("needs a Hopper GPU")

@@ -6,7 +6,7 @@ import numpy as np
 CPU = -1
 GUARD = 64  # bytes on each side of every tensor, which a kernel must leave alone
 GUARD_BYTE = 0xFF  # NaN in every float type, so that reading them shows too
-GPUS = {"cuda": 0, "cuda:1": 1}
+GPUS = {"cuda": 0} | {f"cuda:{index}": index for index in range(16)}
 
 
 def targets():

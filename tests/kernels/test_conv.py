@@ -42,6 +42,7 @@ class Layer:
     tile: tuple | None = None  # runs the Winograd kernels instead
     algorithm: str = "implicit_gemm"  # on a GPU
     tf32: bool = False
+    wgmma: str = "never"
 
     @property
     def output(self):
@@ -51,7 +52,7 @@ class Layer:
     def run(self, target, kernel, inputs, outputs):
         attributes = {name: getattr(self, name) for name in ("stride", "dilation", "output", "groups", "pool")}
         attributes |= {"padding": self.padding[::2], "activation": self.activation, "slope": 0.2}
-        attributes |= {"algorithm": self.algorithm, "tf32": int(self.tf32)}
+        attributes |= {"algorithm": self.algorithm, "tf32": int(self.tf32), "wgmma": self.wgmma}
         if self.tile:
             kernel, attributes["tile"] = kernel.replace("conv", "winograd"), self.tile
         run_kernel(target, kernel, inputs, outputs, attributes, threads=self.threads)
