@@ -198,7 +198,7 @@ class Tiled {
             } else if (depth <= kLongestSum) {
               tile_kernel(tall, tile_vectors)(tile);
             } else {
-              multiply_rows(tile, tall, false, none);
+              multiply_rows(tile, tall, none);
             }
           }
         }

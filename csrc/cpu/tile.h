@@ -33,11 +33,7 @@ struct Run {
 };
 constexpr Run kOneRun = {0, 0};
 
-// Memory for a tile to prefetch while it computes: from `at` on, `step` floats for each step of its depth.
-struct Stream {
-  const float* at = nullptr;
-  int64_t step = 0;
-};
+PYCONV_INLINE Vec clamped(Vec value, Vec ceiling) { return min(ceiling, max(Vec{}, value)); }
 
 // c[c_rows[i] + j] = clamp(sum * scale[j] + bias[j] + addend[c_rows[i] + j]), where sum adds up
 // a[a_rows[i] + run.a + k * a_step] * b[(run.b + k) * b_step + j] over all runs and k < length.
@@ -66,17 +62,16 @@ using TileKernel = void (*)(const Tile&);
 
 // For rows <= tile_rows(vectors) and vectors == vectors_for(tile.columns) <= kTileVectors.
 TileKernel tile_kernel(int rows, int vectors);
-// The same for kTileVectors, for operands that come from beyond the L2 cache.
-TileKernel streaming_tile_kernel(int rows);
+// The same, for operands that come from beyond the L2 cache.
+TileKernel streaming_tile_kernel(int rows, int vectors = kTileVectors);
 
 // How many of the rows left to put in the next tile. The last two share evenly, since a thin tile waits on latency.
 constexpr int next_tile_rows(int64_t left, int most) {
   return left <= most ? left : left < 2 * most ? (left + 1) / 2 : most;
 }
 
-// Runs `tile` at any depth on any number of rows, with that many entries in a_rows and c_rows. If `channelwise`, column
-// j reads A at + j too, which makes the product a depthwise convolution; a panel is then whole vectors or less than
-// one, and nothing is read past it. `ahead` takes a step with each tile.
-void multiply_rows(Tile tile, int64_t rows, bool channelwise, Lookahead& ahead);
+// Runs `tile` at any depth on any number of rows, with that many entries in a_rows and c_rows. `ahead` takes a step
+// with each tile.
+void multiply_rows(Tile tile, int64_t rows, Lookahead& ahead);
 
 }  // namespace pyconv::PYCONV_TARGET

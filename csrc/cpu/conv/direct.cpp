@@ -4,15 +4,17 @@
 // are target pixels and whose depth is taps times channels. The source is read in place. Pixels that use the same taps
 // form a class, and a tile takes its rows from one class, so neither padding nor the gaps of a strided gradient are
 // ever multiplied. Each thread packs a block of the filter that fits its L2 cache, and sweeps bands of the map with it.
-// A band to be pooled lives only in the cache. The limit is the rate of multiply-adds, or memory for depthwise layers.
+// A band to be pooled lives only in the cache. The limit is the rate of multiply-adds.
 
 #include <vector>
 
 #include "cpu/conv/batched.h"
+#include "cpu/conv/depthwise.h"
 #include "cpu/conv/panels.h"
 #include "cpu/conv/sparse.h"
 #include "cpu/conv/tap_classes.h"
 #include "cpu/conv/thin.h"
+#include "cpu/conv/unpooled.h"
 #include "cpu/epilogue.h"
 #include "cpu/tasks.h"
 
@@ -172,8 +174,8 @@ class Direct {
       } else {
         const float* first = filter + panel.column % group_inputs * K + panel.channel;
         for (int64_t tap = 0; tap < taps; ++tap)
-          pack_panel(first + (taps - 1 - tap) * group_inputs * K, 1, is_depthwise(shape_) ? 1 : K, reads_,
-                     panel.columns, packed + tap * reads_ * panel.width());
+          pack_panel(first + (taps - 1 - tap) * group_inputs * K, 1, K, reads_, panel.columns,
+                     packed + tap * reads_ * panel.width());
       }
       packed += depth_ * panel.width();
     }
@@ -237,8 +239,7 @@ class Direct {
       const int64_t row = rows_.base(line % image_lines_ * rows_per_line_) + rows_.taps / 2 / rows_.divisor;
       return (line / image_lines_ * rows_.sources + std::clamp<int64_t>(row, 0, rows_.sources)) * columns_.sources;
     };
-    const int64_t from = source_pixel(begin),
-                  reads = last.channel - first.channel + (is_depthwise(shape_) ? last.columns : reads_);
+    const int64_t from = source_pixel(begin), reads = last.channel - first.channel + reads_;
     Lookahead ahead;
     if (rows_.taps >= rows_.multiplier)
       ahead.first = {data.source + from * source_channels_ + first.channel, source_pixel(end) - from, reads,
@@ -268,7 +269,7 @@ class Direct {
         if (data.scale) tile.scale = data.scale + panel.column;
         if (data.bias) tile.bias = data.bias + panel.column;
         if (data.addend) tile.addend = data.addend + origin + panel.column;
-        multiply_rows(tile, count, is_depthwise(shape_), ahead);
+        multiply_rows(tile, count, ahead);
         tile.b += depth_ * panel.width();
       }
       count = 0;
@@ -290,10 +291,14 @@ class Direct {
                ++row) {
             const int64_t source = (n * rows_.sources + rows_.base(*row)) * columns_.sources * source_channels;
             const int64_t target = (n * rows_.targets + *row) * pitch - origin;
-            for (const int64_t column : column_class.members) {
-              a_rows[count] = source + columns_.base(column) * source_channels;
-              c_rows[count] = target + column * target_channels;
-              if (++count == kRowBatch) flush();
+            const int64_t *const members = column_class.members.data(), *const bases = column_class.bases.data();
+            for (int64_t first = 0, all = column_class.members.size(), taken; first < all; first += taken) {
+              taken = std::min(all - first, kRowBatch - count);
+              for (int64_t i = 0; i < taken; ++i) {
+                a_rows[count + i] = source + bases[first + i] * source_channels;
+                c_rows[count + i] = target + members[first + i] * target_channels;
+              }
+              if ((count += taken) == kRowBatch) flush();
             }
           }
         }
@@ -340,6 +345,8 @@ Launch prepare_conv_forward(Call& call) {
   const Activation activation = parse_activation(call);
   if (mode == Mode::Strips) {
     call.require(shape.groups == 1 && shape.K % kStrip == 0, "the filter does not divide into strips");
+  } else if (Launch depthwise = prepare_depthwise_forward(call, op, activation)) {
+    return depthwise;
   } else if (Launch batched = prepare_batched_forward(call, op, activation)) {
     return batched;
   } else if (Launch thin = prepare_thin_forward(call, op, activation)) {
@@ -355,32 +362,19 @@ Launch prepare_conv_forward(Call& call) {
   };
 }
 
-// Spreads a pooled gradient over a map that lacks the odd last row and column.
-void unpool_map(const ConvShape& shape, const float* dy, const uint8_t* winners, float* spread) {
-  const int64_t windows = shape.Q / 2, line = windows * shape.K;
-  parallel_for(shape.N * (shape.P / 2), 1 + 2048 / line, [&](int64_t begin, int64_t end) {
-    for (int64_t i = begin; i < end; ++i)
-      unpool_rows(dy + i * line, winners ? winners + i * line : nullptr, windows, shape.K, shape.K,
-                  spread + 4 * i * line, shape.K);
-  });
-}
-
 Launch prepare_conv_input_grad(Call& call) {
   const ConvCall op(call, ConvPass::InputGrad);
-  ConvShape shape = op.shape;
-  if (op.dtype != DType::Float32 || shape.R * shape.S * shape.group_outputs() > kMaxDepth) return {};
+  if (op.dtype != DType::Float32 || op.shape.R * op.shape.S * op.shape.group_outputs() > kMaxDepth) return {};
+  if (Launch depthwise = prepare_depthwise_input_grad(call, op)) return depthwise;
   if (Launch batched = prepare_batched_input_grad(call, op)) return batched;
   if (Launch sparse = prepare_sparse_input_grad(call, op)) return sparse;
-  const bool pooled = shape.pool != FusedPool::None;
-  if (pooled) shape.P -= shape.P % 2, shape.Q -= shape.Q % 2;
-  const Direct direct(shape, Mode::Gradient, {}, threads_for(call, shape));
-  call.scratch_bytes = (direct.scratch_floats() + (pooled ? shape.N * shape.P * shape.Q * shape.K : 0)) * sizeof(float);
+  const Unpooled unpooled(op);
+  const Direct direct(unpooled.shape, Mode::Gradient, {}, threads_for(call, unpooled.shape));
+  call.scratch_bytes = (direct.scratch_floats() + unpooled.scratch_floats()) * sizeof(float);
   return [=](const Frame& frame) {
-    float *scratch = static_cast<float*>(frame.scratch), *spread = scratch + direct.scratch_floats();
-    const float* dy = frame.data<float>(op.output);
-    if (pooled) unpool_map(shape, dy, frame.data<uint8_t>(op.winners), spread);
-    direct.run({pooled ? spread : dy, frame.data<float>(op.filter), nullptr, nullptr, frame.data<float>(op.addend),
-                frame.data<float>(op.input), nullptr},
+    float* const scratch = static_cast<float*>(frame.scratch);
+    direct.run({unpooled.gradient(frame, scratch + direct.scratch_floats()), frame.data<float>(op.filter), nullptr,
+                nullptr, frame.data<float>(op.addend), frame.data<float>(op.input), nullptr},
                scratch);
   };
 }

@@ -18,11 +18,6 @@ struct Panel {
   int64_t end() const { return column + columns; }
 };
 
-// Each channel meets only its own, so vectors can run across the groups.
-inline bool is_depthwise(const ConvShape& shape) {
-  return shape.groups > 1 && shape.groups == shape.C && shape.groups == shape.K;
-}
-
 inline int threads_for(const Call& call, const ConvShape& shape) {
   return threads_for(
       call, double(shape.N * shape.P * shape.Q * whole_vectors(shape.K)) * (shape.R * shape.S * shape.group_inputs()));
@@ -32,20 +27,13 @@ inline int threads_for(const Call& call, const ConvShape& shape) {
 // `writes`.
 inline std::vector<Panel> split_panels(const ConvShape& shape, int64_t reads, int64_t writes, int most_vectors) {
   std::vector<Panel> panels;
-  const auto split = [&](int64_t first, int64_t columns, int64_t channel) {
-    const int64_t vectors = vectors_for(columns), count = ceil_div(vectors, most_vectors);
+  const int64_t vectors = vectors_for(writes), count = ceil_div(vectors, most_vectors);
+  for (int64_t group = 0; group < shape.groups; ++group) {
     for (int64_t i = 0; i < count; ++i) {
       const int64_t begin = split_at(vectors, i, count) * kLanes;
-      const int64_t end = std::min(columns, split_at(vectors, i + 1, count) * kLanes);
-      panels.push_back({first + begin, end - begin, is_depthwise(shape) ? first + begin : channel});
+      const int64_t end = std::min(writes, split_at(vectors, i + 1, count) * kLanes);
+      panels.push_back({group * writes + begin, end - begin, group * reads});
     }
-  };
-  if (is_depthwise(shape)) {
-    const int64_t whole = shape.C / kLanes * kLanes;
-    split(0, whole, 0);
-    split(whole, shape.C - whole, 0);
-  } else {
-    for (int64_t group = 0; group < shape.groups; ++group) split(group * writes, writes, group * reads);
   }
   return panels;
 }

@@ -10,11 +10,14 @@ namespace pyconv::PYCONV_TARGET {
 // Into how many parts to cut `chunks` chunks, when the gradient has `floats` floats in `blocks` independent blocks.
 inline int64_t count_parts(int64_t chunks, int64_t blocks, int64_t floats, int threads) {
   constexpr int64_t kSmall = 8 << 10;  // such sums are so cheap that spare tasks can even out the threads
+  constexpr int64_t kMostCopied = 1 << 20;
 
   const auto rounds = [&](int64_t parts) { return ceil_div(blocks * parts, threads) * ceil_div(chunks, parts); };
   int64_t best = 1;
   for (int64_t parts = 2; parts <= std::min<int64_t>(chunks, threads); ++parts)
     if (rounds(parts) < 0.9 * rounds(best)) best = parts;
+  // Blocks may differ in size, and a copy costs no more than a chunk.
+  if (chunks >= 8 * threads && floats * threads <= kMostCopied) best = threads;
   if (floats <= kSmall && threads > 1 && chunks >= 16 * best) best *= 4;
   return best * ceil_div(chunks, best * kLongestSum);
 }

@@ -11,7 +11,7 @@ namespace pyconv::PYCONV_TARGET {
 // Targets that use the same taps, at the same distances from their bases.
 struct TapClass {
   int64_t first_tap, taps, first_distance;
-  std::vector<int64_t> members;
+  std::vector<int64_t> members, bases;
 };
 
 struct Axis : Reading {
@@ -26,7 +26,7 @@ struct Axis : Reading {
         tap_step(divisor / std::gcd(divisor, dilation)),
         distance_step(dilation / std::gcd(divisor, dilation)) {
     for (int64_t target = 0; target < used; ++target) {
-      TapClass own = {0, 0, 0, {}};
+      TapClass own = {};
       for (int64_t tap = taps - 1; tap >= 0; --tap) {
         const int64_t at = numerator(target, tap);
         if (at < 0 || at % divisor || at / divisor >= sources) continue;
@@ -36,7 +36,8 @@ struct Axis : Reading {
         return other.first_tap == own.first_tap && other.taps == own.taps && other.first_distance == own.first_distance;
       };
       const auto found = std::find_if(classes.begin(), classes.end(), same);
-      (found == classes.end() ? classes.emplace_back(own) : *found).members.push_back(target);
+      TapClass& joined = found == classes.end() ? classes.emplace_back(own) : *found;
+      joined.members.push_back(target), joined.bases.push_back(base(target));
     }
   }
 

@@ -8,7 +8,7 @@
 
 #include "cpu/conv/batched.h"
 #include "cpu/conv/chunks.h"
-#include "cpu/conv/depthwise_grad.h"
+#include "cpu/conv/depthwise.h"
 #include "cpu/conv/panels.h"
 #include "cpu/conv/sparse.h"
 #include "cpu/conv/sums.h"
@@ -103,7 +103,7 @@ class WeightGrad {
 
   int64_t patch_channels(const Block& block) const {
     const Panel& last = panels_[block.end - 1];
-    return last.channel - panels_[block.begin].channel + (is_depthwise(shape_) ? last.columns : block.inputs);
+    return last.channel - panels_[block.begin].channel + block.inputs;
   }
 
   // Pixels a large power of two apart would crowd into a few sets of the cache.
@@ -198,7 +198,7 @@ class WeightGrad {
         if (dbias) add_rows(tile.b, chunk.pixels(), panel.columns, tile.b_step, dbias + panel.column);
         tile.a = inputs + panel.channel - first.channel, tile.columns = panel.columns;
         tile.c = data.dw + panel.column, tile.addend = index == begin ? nullptr : tile.c;
-        multiply_rows(tile, rows, is_depthwise(shape_), ahead);
+        multiply_rows(tile, rows, ahead);
       }
     }
   }
