@@ -78,13 +78,12 @@ tanh: Unary = _activation("tanh", "The hyperbolic tangent.")
 sigmoid: Unary = _activation("sigmoid", "`1 / (1 + exp(-input))`.")
 
 
-_asinh = Curve(
-    lambda x: (
-        terms.sign(x)
-        * terms.log1p(terms.magnitude(x) + terms.magnitude(x) / (1 / terms.magnitude(x) + terms.sqrt(1 + 1 / (x * x))))
-    ),
-    lambda g, x: g / terms.sqrt(x * x + 1),
-)
+def _asinh_of(x: terms.Term) -> terms.Term:
+    size = terms.magnitude(x)
+    return terms.sign(x) * terms.log1p(size + size / (1 / size + terms.sqrt(1 + 1 / (size * size))))
+
+
+_asinh = Curve(_asinh_of, lambda g, x: g / terms.sqrt(x * x + 1))
 
 
 def _acosh(x: Tensor) -> Tensor:
