@@ -15,7 +15,8 @@ class Epilogue {
  public:
   explicit Epilogue(const Activation& activation) : activation_(activation) {}
 
-  void set_clamp(Tile& tile) const {
+  template <class Product>
+  void set_clamp(Product& tile) const {
     tile.clamp = clamps();
     if (activation_.kind == Activation::kRelu6) tile.ceiling = 6;
   }

@@ -40,8 +40,12 @@ struct ConvCall {
   Operand addend;  // residual, or the input gradient's addend
 
   ConvCall(const Call& call, ConvPass pass)
+      : ConvCall(call, pass, dense_tensor(call, pass == ConvPass::WeightGrad ? "dw" : "w", 4)) {}
+
+  // A kernel that takes its filter in another form gives only the plain one's type and shape.
+  ConvCall(const Call& call, ConvPass pass, const Operand& plain_filter)
       : input(dense_tensor(call, pass == ConvPass::InputGrad ? "dx" : "x", 4)),
-        filter(dense_tensor(call, pass == ConvPass::WeightGrad ? "dw" : "w", 4)),
+        filter(plain_filter),
         output(dense_tensor(call, pass == ConvPass::Forward ? "y" : "dy", 4)) {
     dtype = input.dtype;
     call.require((dtype == DType::Float32 || dtype == DType::Float64) && filter.dtype == dtype && output.dtype == dtype,

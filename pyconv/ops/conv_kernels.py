@@ -2,20 +2,16 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
-
-import _pyconv
 
 from pyconv import dtypes
 from pyconv.engine.lowering import Array, Builder
 from pyconv.engine.settings import settings
-from pyconv.ops import conv_winograd
+from pyconv.ops import conv_strips, conv_winograd
 from pyconv.ops.base import Pair
 
 WEIGHT_ORDER = (2, 3, 1, 0)  # (K,C,R,S) is stored as (R,S,C,K)
-STRIP, DEEPEST_STRIP = 32, 1 << 18  # as `conv_forward_strips` takes its filter
 
 
 class Geometry(NamedTuple):
@@ -54,28 +50,11 @@ def direct(b: Builder, call: ConvPass) -> None:
     b.emit(f"conv_{call.name}", call.reads, call.writes, call.attributes)
 
 
-def _cached_strips(b: Builder, call: ConvPass) -> Array | None:
-    """A large, unchanging filter packed ahead, where pixels are so few that packing it on each run would count."""
-    weight, (batch, _, filters) = call.weight, call.dimensions
-    if not weight or weight.block not in b.lasting or call.name != "forward" or call.dtype is not dtypes.float32:
-        return None
-    suits = call.geometry.groups == 1 and filters % STRIP == 0 and weight.size // filters <= DEEPEST_STRIP
-    counts = weight.size >= 1 << 17 and batch * math.prod(call.geometry.output) <= 256
-    if not suits or not counts or _pyconv.get_instruction_set() == "portable":
-        return None
-
-    def pack(b: Builder, w: Array) -> Array:
-        strips = b.reshape(w, (filters // STRIP, STRIP, *w.shape[1:]))
-        return b.dense(strips.permute((0, 3, 4, 2, 1)), dtype=call.dtype)
-
-    return b.reshape(b.cached("strips", weight, pack), call.reads["w"].shape)
-
-
 def _on_cpu(b: Builder, call: ConvPass) -> None:
+    if conv_strips.emit(b, call):
+        return
     if choice := conv_winograd.choose(call):
         conv_winograd.emit(b, call, choice)
-    elif strips := _cached_strips(b, call):
-        b.emit("conv_forward_strips", call.reads | {"w": strips}, call.writes, call.attributes)
     else:
         direct(b, call)
 

@@ -44,9 +44,11 @@ class Choice(NamedTuple):
     time: float
     tile: Pair
     folds: bool  # the stride's phases become channels
+    points: int
+    filter_time: int  # the part of the time that transforms the filter
 
 
-def _winograd_time(call: ConvPass, geometry: Geometry, inputs: int, tile: Pair) -> float:
+def _estimate(call: ConvPass, geometry: Geometry, inputs: int, tile: Pair, copying: int) -> Choice:
     batch, _, outputs = call.dimensions
     tiles = batch * math.prod(_tiles_along(call, geometry, axis, tile) for axis in range(2))
     parts = 2 if geometry.stride[0] == 2 or geometry.kernel == (7, 7) else 1  # of the filter
@@ -56,7 +58,8 @@ def _winograd_time(call: ConvPass, geometry: Geometry, inputs: int, tile: Pair) 
     weights = depth * _round_up(columns, LANES)
     transforms = MAP_TRANSFORM * (_round_up(inputs, LANES) + _round_up(outputs, LANES))
     filter_time = (FILTER_TRANSFORM * points + FILTER_PACKING * math.prod(geometry.kernel)) * weights
-    return points * tiles * (weights + transforms) + filter_time
+    time = copying + points * tiles * (weights + transforms) + filter_time
+    return Choice(time, tile, copying > 0, points, filter_time)
 
 
 def _round_up(count: int, unit: int) -> int:
@@ -84,7 +87,7 @@ def _direct_time(call: ConvPass) -> float:
     geometry, (batch, inputs, outputs) = call.geometry, call.dimensions
     if call.name == "input_grad":
         inputs, outputs = outputs, inputs
-    products = batch * math.prod(_taps_on_the_map(geometry, axis) for axis in range(2))
+    products = batch * math.prod(taps_on_the_map(geometry, axis) for axis in range(2))
     packing = FILTER_PACKING * math.prod(geometry.kernel)
     if call.name != "forward" and call.attributes["pool"] == "max" and geometry.kernel in ((2, 2), (3, 3), (5, 5)):
         channels, filters = call.dimensions[1:]
@@ -97,7 +100,7 @@ def _direct_time(call: ConvPass) -> float:
     return (products * share + packing) * inputs * _round_up(outputs, LANES)
 
 
-def _taps_on_the_map(geometry: Geometry, axis: int) -> int:
+def taps_on_the_map(geometry: Geometry, axis: int) -> int:
     """How many pairs of an output and a tap miss the padding."""
     size, outputs, stride = geometry.input[axis], geometry.output[axis], geometry.stride[axis]
     starts = (tap * geometry.dilation[axis] - geometry.padding[axis] for tap in range(geometry.kernel[axis]))
@@ -119,23 +122,28 @@ def _choices(call: ConvPass, folds: bool) -> list[Choice]:
         copying = FOLDING * batch * math.prod(geometry.input) * _round_up(inputs, LANES)
     tiles = TILES.get((geometry.kernel, geometry.stride[0]), []) if geometry.stride[0] == geometry.stride[1] else []
     usable = (tile for tile in tiles if (call.name, tile) not in AVOIDED)
-    return [Choice(copying + _winograd_time(call, geometry, inputs, tile), tile, folds) for tile in usable]
+    return [_estimate(call, geometry, inputs, tile, copying) for tile in usable]
+
+
+def candidates(call: ConvPass) -> list[Choice]:
+    """The Winograd algorithms that this pass may take."""
+    geometry = call.geometry
+    strided, dilated = geometry.stride != (1, 1), geometry.dilation != (1, 1)
+    if settings.conv_algorithm == "direct" or _pyconv.get_instruction_set() == "portable":
+        return []
+    if geometry.groups > 1 or call.dtype is not dtypes.float32:
+        return []
+    if dilated and (strided or call.attributes["pool"] != "none"):
+        return []
+    choices = _choices(call, folds=False)
+    if strided and call.name != "input_grad":
+        choices += _choices(call, folds=True)
+    return choices
 
 
 def choose(call: ConvPass) -> Choice | None:
     """The fastest Winograd algorithm, or None where direct convolution is faster or the only way."""
-    geometry = call.geometry
-    strided, dilated = geometry.stride != (1, 1), geometry.dilation != (1, 1)
-    if settings.conv_algorithm == "direct" or _pyconv.get_instruction_set() == "portable":
-        return None
-    if geometry.groups > 1 or call.dtype is not dtypes.float32:
-        return None
-    if dilated and (strided or call.attributes["pool"] != "none"):
-        return None
-    choices = _choices(call, folds=False)
-    if strided and call.name != "input_grad":
-        choices += _choices(call, folds=True)
-    best = min(choices, default=None)
+    best = min(candidates(call), default=None)
     return best if best and (settings.conv_algorithm == "winograd" or best.time < _direct_time(call)) else None
 
 

@@ -25,10 +25,7 @@ constexpr int64_t kBlockFloats = 96 << 10;  // of packed filter
 constexpr int64_t kBandFloats = 48 << 10;   // of source and target
 constexpr int64_t kRowBatch = 96;           // rows that visit all panels of a block together
 
-constexpr int64_t kStrip = 32;  // output channels
-
-// Strips is the forward pass with a filter that lies as (K / kStrip, R, S, C, kStrip), and so needs no packing.
-enum class Mode { Forward, Strips, Gradient };
+enum class Mode { Forward, Gradient };
 
 // Panels that are packed together.
 struct Block {
@@ -53,7 +50,6 @@ class Direct {
   Direct(const ConvShape& shape, Mode mode, const Activation& activation, int threads)
       : shape_(shape),
         gradient_(mode == Mode::Gradient),
-        strips_(mode == Mode::Strips),
         epilogue_(activation),
         pool_(gradient_ ? FusedPool::None : shape.pool),
         rows_per_line_(pool_ == FusedPool::None ? 1 : 2),
@@ -95,7 +91,7 @@ class Direct {
       const Workspace space = workspace(scratch, thread);
       for (int64_t task, packed = -1; tasks.take(thread, task);) {
         const int64_t block = task / parts_, part = task % parts_, lines = shape_.N * image_lines_;
-        if (!strips_ && std::exchange(packed, block) != block) pack(data.filter, blocks_[block], space.packed);
+        if (std::exchange(packed, block) != block) pack(data.filter, blocks_[block], space.packed);
         const int64_t first = split_at(lines, part, parts_), count = split_at(lines, part + 1, parts_) - first;
         const int64_t bands = ceil_div(count, band_lines_);
         for (int64_t band = 0; band < bands; ++band)
@@ -133,7 +129,7 @@ class Direct {
     const int64_t lines = shape_.N * image_lines_, line_pixels = rows_per_line_ * columns_.targets;
     const int64_t pixels = lines * line_pixels;
     const bool deep = depth_ * kPanel > 3 * kBlockFloats / 2 && widening_.factor == 1;
-    panels_ = split_panels(shape_, reads_, target_channels_ / shape_.groups, deep || strips_ ? 2 : kTileVectors);
+    panels_ = split_panels(shape_, reads_, target_channels_ / shape_.groups, deep ? 2 : kTileVectors);
 
     // With few pixels, packing counts, so the threads should share out the filter and not the map.
     const bool few_pixels = pixels < 512 * threads_;
@@ -220,21 +216,12 @@ class Direct {
     return row * columns_.targets * target_channels_;
   }
 
-  const float* strip_at(const float* filter, int64_t column) const {
-    return filter + column / kStrip * kStrip * depth_ + column % kStrip;
-  }
-
   // Fetches the source and the target of the `count` lines from `begin` on, while the lines before them are computed.
-  // After the last lines come the next strips of the filter.
   Lookahead look_ahead(const Data& data, const Block& block, int64_t begin, int64_t count) const {
     const int64_t end = std::min(begin + count, shape_.N * image_lines_);
     const Panel &first = panels_[block.begin], &last = panels_[block.end - 1];
     const int64_t tiles = (block.end - block.begin) * first.tiles(count * rows_per_line_ * columns_.targets);
-    if (begin == end) {
-      const int64_t columns = std::min(last.end() - first.column, target_channels_ - last.end());
-      if (!strips_ || last.end() % kStrip) return {};
-      return {{strip_at(data.filter, last.end()), 1, round_up(columns, kStrip) * depth_, 0, tiles}, {}};
-    }
+    if (begin == end) return {};
     const auto source_pixel = [&](int64_t line) {
       const int64_t row = rows_.base(line % image_lines_ * rows_per_line_) + rows_.taps / 2 / rows_.divisor;
       return (line / image_lines_ * rows_.sources + std::clamp<int64_t>(row, 0, rows_.sources)) * columns_.sources;
@@ -264,8 +251,7 @@ class Direct {
       for (int64_t i = block.begin; i < block.end; ++i) {
         const Panel& panel = panels_[i];
         tile.a = data.source + panel.channel, tile.c = band + panel.column;
-        tile.columns = panel.columns, tile.b_step = strips_ ? kStrip : panel.width();
-        if (strips_) tile.b = strip_at(data.filter, panel.column);
+        tile.columns = panel.columns, tile.b_step = panel.width();
         if (data.scale) tile.scale = data.scale + panel.column;
         if (data.bias) tile.bias = data.bias + panel.column;
         if (data.addend) tile.addend = data.addend + origin + panel.column;
@@ -322,7 +308,7 @@ class Direct {
   }
 
   ConvShape shape_;
-  bool gradient_, strips_;
+  bool gradient_;
   Epilogue epilogue_;
   FusedPool pool_;
   int64_t rows_per_line_;
@@ -337,22 +323,15 @@ class Direct {
   int64_t parts_, band_lines_, packed_floats_, band_floats_, run_floats_;
 };
 
-template <Mode mode>
 Launch prepare_conv_forward(Call& call) {
   const ConvCall op(call, ConvPass::Forward);
   const ConvShape& shape = op.shape;
   if (op.dtype != DType::Float32 || shape.R * shape.S * shape.group_inputs() > kMaxDepth) return {};
   const Activation activation = parse_activation(call);
-  if (mode == Mode::Strips) {
-    call.require(shape.groups == 1 && shape.K % kStrip == 0, "the filter does not divide into strips");
-  } else if (Launch depthwise = prepare_depthwise_forward(call, op, activation)) {
-    return depthwise;
-  } else if (Launch batched = prepare_batched_forward(call, op, activation)) {
-    return batched;
-  } else if (Launch thin = prepare_thin_forward(call, op, activation)) {
-    return thin;
-  }
-  const Direct direct(shape, mode, activation, threads_for(call, shape));
+  if (Launch depthwise = prepare_depthwise_forward(call, op, activation)) return depthwise;
+  if (Launch batched = prepare_batched_forward(call, op, activation)) return batched;
+  if (Launch thin = prepare_thin_forward(call, op, activation)) return thin;
+  const Direct direct(shape, Mode::Forward, activation, threads_for(call, shape));
   call.scratch_bytes = direct.scratch_floats() * sizeof(float);
   return [=](const Frame& frame) {
     direct.run({frame.data<float>(op.input), frame.data<float>(op.filter), frame.data<float>(op.scale),
@@ -381,8 +360,7 @@ Launch prepare_conv_input_grad(Call& call) {
 
 }  // namespace
 
-PYCONV_KERNEL(conv_forward, prepare_conv_forward<Mode::Forward>);
-PYCONV_KERNEL(conv_forward_strips, prepare_conv_forward<Mode::Strips>);
+PYCONV_KERNEL(conv_forward, prepare_conv_forward);
 PYCONV_KERNEL(conv_input_grad, prepare_conv_input_grad);
 
 }  // namespace pyconv::PYCONV_TARGET

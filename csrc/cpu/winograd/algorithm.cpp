@@ -217,6 +217,17 @@ constexpr Entry kEntries[] = {
     stride_two<7, 4>(),
 };
 
+const Entry* find_entry(const Call& call, int64_t rows, int64_t columns, int64_t stride) {
+  const Entry* found = nullptr;
+  for (const Entry& entry : kEntries) {
+    const std::vector<int64_t> tile = {entry.tile.rows, entry.tile.columns};
+    const bool same_taps = entry.taps.rows == rows && entry.taps.columns == columns;
+    if (same_taps && entry.stride == stride && tile == call.integers("tile")) found = &entry;
+  }
+  call.require(found, "there is no Winograd algorithm for this filter, stride and tile");
+  return found;
+}
+
 bool is_padded_pair(const ConvShape& s) {
   const bool tiny = s.H <= 2 && s.W <= 2 && s.P <= 2 && s.Q <= 2;
   const auto plain = [](const ConvAxis& axis) { return axis.stride == 1 && axis.padding == 1 && axis.dilation == 1; };
@@ -224,6 +235,10 @@ bool is_padded_pair(const ConvShape& s) {
 }
 
 }  // namespace
+
+Algorithm find_forward_algorithm(const Call& call, int64_t rows, int64_t columns) {
+  return find_entry(call, rows, columns, 1)->forward();
+}
 
 Algorithm find_algorithm(const Call& call, const ConvCall& conv, ConvPass pass) {
   const ConvShape& shape = conv.shape;
@@ -233,13 +248,7 @@ Algorithm find_algorithm(const Call& call, const ConvCall& conv, ConvPass pass) 
   call.require(
       shape.rows.dilation * shape.columns.dilation == 1 || (shape.rows.stride == 1 && shape.pool == FusedPool::None),
       "a dilated Winograd convolution has no stride and no pool");
-  const Entry* found = nullptr;
-  for (const Entry& entry : kEntries) {
-    const std::vector<int64_t> tile = {entry.tile.rows, entry.tile.columns};
-    const bool same_taps = entry.taps.rows == shape.R && entry.taps.columns == shape.S;
-    if (same_taps && entry.stride == shape.rows.stride && tile == call.integers("tile")) found = &entry;
-  }
-  call.require(found, "there is no Winograd algorithm for this filter, stride and tile");
+  const Entry* found = find_entry(call, shape.R, shape.S, shape.rows.stride);
   if (found->tile.area() == 4 && is_padded_pair(shape)) return compile<kPaddedPair>();
   return pass == ConvPass::InputGrad ? found->input_grad() : found->forward();
 }

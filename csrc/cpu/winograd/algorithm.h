@@ -34,5 +34,7 @@ struct Algorithm {
 // For the call's geometry and its attribute `tile`: the rows and columns of a tile of y or dy. Throws if there is none.
 // The input gradient's algorithm is a forward pass over dy, and has no weight gradient of its own.
 Algorithm find_algorithm(const Call& call, const ConvCall& conv, ConvPass pass);
+// The same from the filter alone, at stride 1 on a map of more than 2x2 pixels.
+Algorithm find_forward_algorithm(const Call& call, int64_t rows, int64_t columns);
 
 }  // namespace pyconv::PYCONV_TARGET::winograd
