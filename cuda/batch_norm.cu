@@ -2,8 +2,8 @@
 // is the limit. Sums go part by part in float32, and a warp for each channel adds the parts in double precision.
 #include "cuda/launch.h"
 #include "cuda/moments.h"
+#include "cuda/norm_grads.h"
 #include "cuda/strips.h"
-#include "math/batch_norm_call.h"
 
 namespace pyconv::PYCONV_GPU {
 namespace {
@@ -63,41 +63,6 @@ struct MergeMoments {
   }
 };
 
-// The layer before its activation, for one thread's channels.
-struct Normalization {
-  Channels<float> channels;
-  Map x, residual;
-  Activation activation;
-  int C;
-
-  Normalization(const BatchNormCall& norm, const Frame& frame)
-      : channels(norm.channels<float>(frame)),
-        x(frame, norm.x),
-        residual(frame, norm.residual),
-        activation(norm.activation),
-        C(static_cast<int>(norm.C)) {}
-
-  template <int V>
-  struct Coefficients {
-    Floats<V> mean, scale, shift;
-  };
-
-  template <int V>
-  PYCONV_DEVICE Coefficients<V> coefficients(int c) const {
-    Coefficients<V> of = {};
-    if (c >= C) return of;
-    PYCONV_LANEWISE(
-        (of.mean[i] = channels.mean[c + i], of.scale[i] = channels.scale(c + i), of.shift[i] = channels.shift(c + i)));
-    return of;
-  }
-
-  template <int V>
-  PYCONV_DEVICE Floats<V> before_activation(const Coefficients<V>& of, const Floats<V>& centered, int at) const {
-    const Floats<V> value = centered * of.scale + of.shift;
-    return residual ? value + residual.read<V>(at) : value;
-  }
-};
-
 // The strips run over the pixels of y.
 template <int V>
 struct Normalize {
@@ -149,10 +114,6 @@ struct NormGradWalk {
       visit(at, centered, through_activation(layer.activation, layer.before_activation(of, centered, at), grad));
     }
   }
-};
-
-struct alignas(8) GradSums {
-  float plain, centered;
 };
 
 template <int V>
@@ -249,29 +210,42 @@ Launch plan_apply(const BatchNormCall& norm, int device) {
   };
 }
 
+NormGradWalk walk_of(const BatchNormCall& norm, const Strips& strips, const Frame& frame) {
+  const int shrink = norm.pool == FusedPool::None ? 1 : 2;
+  const MapGrad dy{Map(frame, norm.output),
+                   frame.data<uint8_t>(norm.winners),
+                   norm.pool,
+                   int(norm.H / shrink),
+                   int(norm.W / shrink),
+                   int(norm.C)};
+  return {{norm, frame}, dy, strips, norm.W, norm.H};
+}
+
 template <int V>
-Launch plan_grad(const BatchNormCall& norm, int device, size_t& scratch_bytes) {
+Launch plan_grad_from_sums(const BatchNormCall& norm, int parts, int device, size_t& scratch_bytes) {
   const Strips strips = strips_for(norm.C / V, norm.pixels(), device);
-  const int C = static_cast<int>(norm.C), shrink = norm.pool == FusedPool::None ? 1 : 2;
-  scratch_bytes = size_t(C) * (strips.parts() * sizeof(GradSums) + sizeof(GradTerms<float>));
+  const int C = static_cast<int>(norm.C);
+  scratch_bytes = size_t(C) * (parts * sizeof(GradSums) + sizeof(GradTerms<float>));
   return [=](const Frame& frame) {
-    const MapGrad dy{Map(frame, norm.output),
-                     frame.data<uint8_t>(norm.winners),
-                     norm.pool,
-                     int(norm.H / shrink),
-                     int(norm.W / shrink),
-                     C};
-    const NormGradWalk grads{{norm, frame}, dy, strips, norm.W, norm.H};
+    const NormGradWalk grads = walk_of(norm, strips, frame);
     GradSums* sums = static_cast<GradSums*>(frame.scratch);
-    auto* terms = reinterpret_cast<GradTerms<float>*>(sums + size_t(C) * strips.parts());
-    if (norm.needs_sums()) {
-      launch(frame, strips.blocks(), SumNormGrads<V>{grads, sums}, Strips::kSharedBytes);
-      launch(frame, merge_blocks(C), MergeNormGrads{sums, terms, grads.layer.channels, C, strips.parts()});
-    }
+    auto* terms = reinterpret_cast<GradTerms<float>*>(sums + size_t(C) * parts);
+    if (norm.needs_sums()) launch(frame, merge_blocks(C), MergeNormGrads{sums, terms, grads.layer.channels, C, parts});
     if (!norm.dx && !norm.dresidual) return;
     launch(frame, strips.blocks(),
            WriteNormGrads<V>{grads, norm.dx && norm.training ? terms : nullptr, Map(frame, norm.dx),
                              Map(frame, norm.dresidual)});
+  };
+}
+
+template <int V>
+Launch plan_grad(const BatchNormCall& norm, int device, size_t& scratch_bytes) {
+  const Strips strips = strips_for(norm.C / V, norm.pixels(), device);
+  const Launch finish = plan_grad_from_sums<V>(norm, strips.parts(), device, scratch_bytes);
+  return [=](const Frame& frame) {
+    const SumNormGrads<V> sum{walk_of(norm, strips, frame), static_cast<GradSums*>(frame.scratch)};
+    if (norm.needs_sums()) launch(frame, strips.blocks(), sum, Strips::kSharedBytes);
+    finish(frame);
   };
 }
 
@@ -305,9 +279,8 @@ Launch prepare_apply(Call& call) {
 }
 
 Launch prepare_grad(Call& call) {
-  const BatchNormCall norm = parse_norm(call, BatchNormCall::grad);
-  if (!takes_map(norm.x)) return {};
-  return (is_packed(norm) ? plan_grad<4> : plan_grad<1>)(norm, call.device, call.scratch_bytes);
+  const BatchNormCall norm = parse_norm_grad(call);
+  return takes_map(norm.x) ? plan_norm_grad(norm, call.device, call.scratch_bytes) : Launch{};
 }
 
 }  // namespace
@@ -324,6 +297,16 @@ void merge_moments(const Frame& frame, const BatchNormStatsCall& norm, const Mom
 
 Launch plan_statistics(const BatchNormStatsCall& norm, int device, size_t& scratch_bytes) {
   return (norm.channels % 4 == 0 && norm.x.aligned ? plan_moments<4> : plan_moments<1>)(norm, device, scratch_bytes);
+}
+
+BatchNormCall parse_norm_grad(const Call& call) { return parse_norm(call, BatchNormCall::grad); }
+
+Launch plan_norm_grad(const BatchNormCall& norm, int device, size_t& scratch_bytes) {
+  return (is_packed(norm) ? plan_grad<4> : plan_grad<1>)(norm, device, scratch_bytes);
+}
+
+Launch plan_norm_grad_from_sums(const BatchNormCall& norm, int parts, int device, size_t& scratch_bytes) {
+  return (is_packed(norm) ? plan_grad_from_sums<4> : plan_grad_from_sums<1>)(norm, parts, device, scratch_bytes);
 }
 
 PYCONV_KERNEL(batch_norm_stats, prepare_stats);

@@ -1,19 +1,13 @@
 // What happens to a tile of a matrix product, held in shared memory, on its way out:
-// pool(activation(sum * scale + bias + addend)), the gate of a ReLU's gradient, and batch-norm statistics.
+// pool(activation(sum * scale + bias + addend)), an activation's gradient, and the sums that batch norm needs.
 #pragma once
 
+#include "cuda/gate.h"
 #include "cuda/gemm/axes.h"
 #include "cuda/moments.h"
-#include "cuda/packs.h"
+#include "cuda/norm_grads.h"
 
 namespace pyconv::PYCONV_GPU {
-
-inline Operand parse_gate(const Call& call, const Operand& result) {
-  const Operand gate = call.optional("gate");
-  call.require(!gate || (gate.dense() && gate.size() == result.size() && is_narrow_float(gate.dtype)),
-               "gate must be dense, of the result's size, and of up to 32 bits");
-  return gate;
-}
 
 // The threads that finish a tile together: a block, or whole warps of one.
 struct Team {
@@ -24,7 +18,7 @@ struct Team {
 };
 
 struct SharedTile {
-  const float* values;
+  float* values;  // the epilogue may overwrite them
   int pitch, rows, columns;
   int first_row, first_column;
   Team team = Team::whole_block();
@@ -38,15 +32,18 @@ struct Epilogue {
   bool packed;         // four columns may be moved at once
   uint32_t split_stride = 0;
   Map scale, bias, addend;
-  Map gate;  // shaped as the result, which becomes 0 where this is not positive
+  Gate gate;
   LayerOutput output;
   Map column_sums;             // of the right factor: a bias gradient
   Moments* moments = nullptr;  // of sum + bias, each tile being a part
+  NormGradSums norm;           // if sum + addend is the gradient of a batch norm's result. It must be `packed`.
 
   PYCONV_DEVICE uint32_t origin(int batch, int split) const { return batch * batch_stride + split * split_stride; }
 
-  // All the tile's team calls this.
+  // All the tile's team calls this. A kernel that is never an input gradient can do without the code for `norm`.
+  template <bool MaySumNormGrads = true>
   PYCONV_DEVICE void finish(const SharedTile& tile, int batch, uint32_t origin) const {
+    if (MaySumNormGrads && norm.sums) return write_and_sum(tile, origin);
     packed ? write<4>(tile, batch * batch_channels, origin) : write<1>(tile, batch * batch_channels, origin);
     if (moments) measure(tile, batch * batch_channels);
   }
@@ -69,9 +66,7 @@ struct Epilogue {
     Pooled<V> window = {};
     PYCONV_UNROLL
     for (int j = 0; j < 4; ++j) {
-      const Floats<V> value = sums[j] * factor + shift + addends[j];
-      output.add(window, rows.by_window ? j : 0,
-                 gate ? through_activation({Activation::kRelu}, gates[j], value) : value);
+      output.add(window, rows.by_window ? j : 0, gate.passed(gates[j], sums[j] * factor + shift + addends[j]));
       if (!rows.by_window && j < count) output.write(at[j], window);
     }
     if (rows.by_window) output.write(offset + row / 4 * rows.columns.stride, window);
@@ -89,6 +84,48 @@ struct Epilogue {
       for (int j = 0; j < 4; ++j) sums[j] = load<V>(tile.values + (y + j) * tile.pitch + x);
       finish_rows(sums, tile.first_row + y, first_channel + column, origin + column);
     }
+  }
+
+  // A thread sums four rows at a time, and leaves its totals in the first two that it has read.
+  PYCONV_DEVICE void write_and_sum(const SharedTile& tile, uint32_t origin) const {
+    const int across = tile.columns / 4, x = tile.team.thread % across * 4, channel = origin + tile.first_column + x;
+    const int height = least(tile.rows, rows.size - tile.first_row), stride = tile.team.size / across * 4;
+    const int first = tile.team.thread / across * 4, end = tile.first_column + x < columns ? height : 0;
+    const Normalization& layer = norm.layer;
+    const auto of = layer.coefficients<4>(channel);
+    Floats<4> plain = {}, centered = {};
+    PYCONV_NO_UNROLL
+    for (int y = first; y < end; y += stride) {
+      uint32_t at[4];
+      Floats<4> addends[4] = {}, inputs[4] = {}, residuals[4] = {};
+      PYCONV_UNROLL
+      for (int j = 0; j < 4; ++j) {
+        at[j] = channel + rows.at(tile.first_row + least(y + j, end - 1)).offset;
+        inputs[j] = layer.x.read<4>(at[j]);
+        if (addend) addends[j] = addend.read<4>(at[j]);
+        if (layer.residual) residuals[j] = layer.residual.read<4>(at[j]);
+      }
+      PYCONV_UNROLL
+      for (int j = 0; j < 4; ++j) {
+        if (y + j >= end) break;
+        const Floats<4> dy = output.y.rounded(load<4>(tile.values + (y + j) * tile.pitch + x) + addends[j]);
+        const Floats<4> distance = inputs[j] - of.mean;
+        const Floats<4> grad = through_activation(layer.activation, distance * of.scale + of.shift + residuals[j], dy);
+        output.y.write(at[j], dy);
+        plain = plain + grad, centered = centered + grad * distance;
+      }
+    }
+    float* mine = tile.values + first * tile.pitch + x;
+    if (first < end) store(mine, plain), store(mine + tile.pitch, centered);
+    tile.team.sync();
+    const int column = tile.team.thread;
+    if (column >= least(tile.columns, columns - tile.first_column)) return;
+    GradSums part = {};
+    for (int y = 0; y < least(height, stride); y += 4) {
+      part.plain += tile.values[y * tile.pitch + column], part.centered += tile.values[(y + 1) * tile.pitch + column];
+    }
+    norm.sums[size_t(origin + tile.first_column + column) * norm.parts + norm.first_part + tile.first_row / tile.rows] =
+        part;
   }
 
   PYCONV_DEVICE void measure(const SharedTile& tile, int first_channel) const {

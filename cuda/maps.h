@@ -68,6 +68,13 @@ struct Map {
   PYCONV_DEVICE float rounded(float value) const {
     return type == DType::Float32 ? value : from_half(to_half(value, type), type);
   }
+
+  template <int V>
+  PYCONV_DEVICE Floats<V> rounded(Floats<V> values) const {
+    if (type == DType::Float32) return values;
+    PYCONV_LANEWISE(values[i] = rounded(values[i]));
+    return values;
+  }
 };
 
 // The checks that all back ends share know no 16-bit maps. So `parse` sees the named ones as float32, and afterwards

@@ -37,38 +37,73 @@ F factor(const Operand& matrix, int outer) {
 }
 
 template <class P>
-Launch prepare_product(Call& call, const MatmulCall& matmul) {
-  const Operand gate = parse_gate(call, matmul.c);
-  P product{
+P product_of(const MatmulCall& matmul, const Operand& gate) {
+  return {
       factor<decltype(P::a)>(matmul.a, 1), factor<decltype(P::b)>(matmul.b, 2), static_cast<int>(matmul.B),
       Epilogue{plain_pixels(matmul.M, matmul.N), static_cast<int>(matmul.N), static_cast<uint32_t>(matmul.M * matmul.N),
                0, matmul.N % 4 == 0 && are_aligned({matmul.c, matmul.bias, gate})}};
+}
+
+template <class P>
+P bound_to(const Frame& frame, const MatmulCall& matmul, P product) {
+  product.a.map = Map(frame, matmul.a);
+  product.b.map = Map(frame, matmul.b);
+  product.epilogue.bias = Map(frame, matmul.bias);
+  product.epilogue.output.y = Map(frame, matmul.c);
+  return product;
+}
+
+bool allows_tf32(const Call& call) { return call.has("tf32") && call.integer("tf32"); }
+
+template <class P>
+Launch prepare_product(Call& call, const MatmulCall& matmul) {
+  const GateCall gate(call, matmul.c);
+  P product = product_of<P>(matmul, gate);
   product.epilogue.output.activation = parse_activation(call);
-  const Tiling tiling = choose_tiling(product, call.has("tf32") && call.integer("tf32"), call.device);
+  const Tiling tiling = choose_tiling(product, allows_tf32(call), call.device);
   call.scratch_bytes = tiling.scratch_bytes();
   return [=](const Frame& frame) {
-    P bound = product;
-    bound.a.map = Map(frame, matmul.a);
-    bound.b.map = Map(frame, matmul.b);
-    bound.epilogue.gate = Map(frame, gate);
-    bound.epilogue.bias = Map(frame, matmul.bias);
-    bound.epilogue.output.y = Map(frame, matmul.c);
+    P bound = bound_to(frame, matmul, product);
+    bound.epilogue.gate = Gate(frame, gate);
     multiply(frame, bound, tiling);
   };
 }
 
-Launch prepare_matmul(Call& call) {
-  const MatmulCall matmul = parse_maps<MatmulCall>(
+MatmulCall parse_matmul(const Call& call) {
+  return parse_maps<MatmulCall>(
       call, {{"a", &MatmulCall::a}, {"b", &MatmulCall::b}, {"c", &MatmulCall::c}, {"bias", &MatmulCall::bias}},
       [](const Call& widened) { return MatmulCall(widened); });
-  if (!is_narrow_float(matmul.c.dtype) || !is_small(matmul.a) || !is_small(matmul.b) || !is_small(matmul.c)) return {};
+}
+
+bool takes_matmul(const MatmulCall& matmul) {
+  return is_narrow_float(matmul.c.dtype) && is_small(matmul.a) && is_small(matmul.b) && is_small(matmul.c);
+}
+
+Launch prepare_matmul(Call& call) {
+  const MatmulCall matmul = parse_matmul(call);
+  if (!takes_matmul(matmul)) return {};
   if (!lies_by_rows(matmul.b)) return prepare_product<InputGradProduct>(call, matmul);
   if (!lies_by_rows(matmul.a)) return prepare_product<WeightGradProduct>(call, matmul);
   return prepare_product<ForwardProduct>(call, matmul);
 }
 
+// `c` is a weight's gradient and `row_sums`, of `a`, its bias's. Both parameters take their step.
+Launch prepare_matmul_update(Call& call) {
+  const MatmulCall matmul = parse_matmul(call);
+  call.require(takes_matmul(matmul) && matmul.B == 1 && !matmul.bias,
+               "it takes one plain product, of under 2^31 elements");
+  const Operand row_sums = sized_optional(call, "row_sums", DType::Float32, matmul.M);
+  const LayerUpdateCall layer(call, matmul.c, row_sums);
+  const WeightGradProduct product = product_of<WeightGradProduct>(matmul, {});
+  const Arithmetic arithmetic = choose_tiling(product, allows_tf32(call), call.device).arithmetic;
+  return [=](const Frame& frame) {
+    multiply_and_update(frame, {bound_to(frame, matmul, product), {frame, layer}, Map(frame, row_sums)}, arithmetic);
+  };
+}
+
 }  // namespace
 
 PYCONV_KERNEL(matmul, prepare_matmul);
+PYCONV_KERNEL(matmul_update, prepare_matmul_update);
 
 }  // namespace pyconv::PYCONV_GPU

@@ -1,7 +1,7 @@
 // Pooling over windows of up to 256 taps: a thread a pack of channels, at memory bandwidth. The gradient gathers, so it
 // needs no atomics.
+#include "cuda/gate.h"
 #include "cuda/launch.h"
-#include "cuda/packs.h"
 #include "math/pool_call.h"
 
 namespace pyconv::PYCONV_GPU {
@@ -17,6 +17,7 @@ struct Pool {
   Window window;
   Divisor packs, columns, rows;
   int count;
+  Gate gate;
 
   PYCONV_DEVICE void operator()() const {
     const int index = blockIdx.x * kThreads + threadIdx.x;
@@ -24,7 +25,8 @@ struct Pool {
     int n = index;
     const int c = packs.split(n) * V, column = columns.split(n), row = rows.split(n);
     if constexpr (Backward) {
-      map.write(index * V, gather(n, row, column, c));
+      const Floats<V> kept = gate ? gate.read<V>(index * V) : Floats<V>{};
+      map.write(index * V, gate.passed(kept, gather(n, row, column, c)));
     } else {
       const Pooled<V> result = reduce(n, window.rows.taps(row), window.columns.taps(column), c);
       pooled.write(index * V, result.value);
@@ -70,12 +72,12 @@ struct Pool {
 };
 
 template <class Kernel, int V>
-Launch plan_pool(const PoolCall& pool, const Operand& written) {
+Launch plan_pool(const PoolCall& pool, const Operand& written, const GateCall& gate) {
   return [=](const Frame& frame) {
     const int count = static_cast<int>(written.size() / V);
     launch(frame, ceil_div(count, Kernel::kThreads),
            Kernel{Map(frame, pool.map), Map(frame, pool.pooled), frame.data<uint8_t>(pool.winners), pool.window,
-                  pool.channels / V, written.shape[2], written.shape[1], count});
+                  pool.channels / V, written.shape[2], written.shape[1], count, Gate(frame, gate)});
   };
 }
 
@@ -89,8 +91,10 @@ Launch prepare_pool(Call& call) {
     return {};
   }
   const Operand& written = Backward ? pool.map : pool.pooled;
-  const bool packed = pool.channels % 4 == 0 && are_aligned({pool.map, pool.pooled, pool.winners});
-  return packed ? plan_pool<Pool<4, Backward>, 4>(pool, written) : plan_pool<Pool<1, Backward>, 1>(pool, written);
+  const GateCall gate(call, written);
+  const bool packed = pool.channels % 4 == 0 && are_aligned({pool.map, pool.pooled, pool.winners, gate});
+  return packed ? plan_pool<Pool<4, Backward>, 4>(pool, written, gate)
+                : plan_pool<Pool<1, Backward>, 1>(pool, written, gate);
 }
 
 }  // namespace

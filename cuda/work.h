@@ -21,13 +21,13 @@ struct Work {
   cudaGraph_t captured = nullptr;  // that call as a graph, if it has one that never changes
   const Fault* guard = nullptr;    // set by the back end: do nothing if this was raised
 
-  // A step's first work may start before the step's other inputs are ready, if it says how little it touches.
+  // A work that says how little it touches need not wait for the step's other inputs, nor hold up their next writers.
   enum Role {
     kWholeStep,
-    kCheck,  // raises all the step's faults, and writes nothing else
-    kSetup,  // writes the step's scratch memory, and nothing else
+    kCheck,  // the step's first work: raises all its faults, and writes nothing else
+    kPart,   // touches the step's scratch memory, `reads` and `writes`
   } role = kWholeStep;
-  std::vector<Operand> reads;  // in those two roles
+  std::vector<Operand> reads, writes;  // in those two roles; absent ones do not count
 };
 
 // Frame::stream points to one of these.

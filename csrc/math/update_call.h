@@ -28,6 +28,22 @@ struct UpdateData {
   }
 };
 
+// All but `has_state`.
+inline UpdateRule parse_update_rule(const Call& call) {
+  const auto flag = [&](const char* name) { return call.has(name) && call.integer(name) != 0; };
+  const std::string& name = call.text("rule");
+  const char* const names[] = {"sgd", "adam", "rmsprop", "adadelta", "adagrad"};
+  int kind = 0;
+  while (kind < 5 && name != names[kind]) ++kind;
+  call.require(kind < 5, "unknown rule");
+  return {static_cast<Rule>(kind), flag("maximize"), flag("decoupled"), flag("nesterov"), flag("keras"), {}};
+}
+
+inline RateSlots parse_rate_slots(const Call& call) {
+  return {call.scalar("lr"), call.scalar("weight_decay"), call.scalar("beta1"), call.scalar("beta2"),
+          call.scalar("eps")};
+}
+
 // `grad` may be absent, for kernels that compute the gradient themselves.
 struct UpdateCall {
   UpdateRule rule;
@@ -35,24 +51,17 @@ struct UpdateCall {
   Operand grad, param, step, state[kMaxStates], new_param, new_step, new_state[kMaxStates];
 
   explicit UpdateCall(const Call& call)
-      : rates{call.scalar("lr"), call.scalar("weight_decay"), call.scalar("beta1"), call.scalar("beta2"),
-              call.scalar("eps")},
+      : rule(parse_update_rule(call)),
+        rates(parse_rate_slots(call)),
         grad(call.optional("grad")),
         param(call.tensor("param")),
         step(call.optional("step")),
         new_param(call.tensor("new_param")) {
-    const auto flag = [&](const char* name) { return call.has(name) && call.integer(name) != 0; };
     const auto check = [&](const Operand& operand) {
       call.require(operand.dense() && operand.dtype == param.dtype && operand.size() == param.size(),
                    "the parameter, gradient and states must be dense, and of one size and dtype");
     };
-    const std::string& name = call.text("rule");
-    const char* const names[] = {"sgd", "adam", "rmsprop", "adadelta", "adagrad"};
-    const int needed_states[] = {0, 2, 1, 2, 1}, most_states[] = {1, 3, 3, 2, 1};
-    int kind = 0;
-    while (kind < 5 && name != names[kind]) ++kind;
-    call.require(kind < 5, "unknown rule");
-    rule = {static_cast<Rule>(kind), flag("maximize"), flag("decoupled"), flag("nesterov"), flag("keras"), {}};
+    const int kind = static_cast<int>(rule.kind), needed_states[] = {0, 2, 1, 2, 1}, most_states[] = {1, 3, 3, 2, 1};
 
     check(param);
     check(new_param);

@@ -86,8 +86,12 @@ std::vector<Access> Schedule::accesses_of(const Stop& stop, const Work& work, bo
   const Step& step = program_.steps[stop.index];
   const std::vector<int>& may_fault = program_.may_fault;
   std::vector<Access> list = work.role == Work::kWholeStep ? accesses(program_, step) : std::vector<Access>{};
-  for (const Operand& operand : work.reads) list.push_back(access(program_, operand, false));
-  if (work.role == Work::kSetup) list.push_back(scratch_access(step));
+  for (const bool writes : {false, true}) {
+    for (const Operand& operand : writes ? work.writes : work.reads) {
+      if (operand) list.push_back(access(program_, operand, writes));
+    }
+  }
+  if (work.role == Work::kPart) list.push_back(scratch_access(step));
   list.push_back(control);
   list.push_back({kStepSpace, stop.index, stop.index + 1, true});  // keeps a step's own work in order
   const bool faults =

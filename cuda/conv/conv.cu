@@ -3,6 +3,8 @@
 #include <tuple>
 
 #include "cuda/conv/conv.h"
+#include "cuda/parts.h"
+#include "cuda/update.h"
 
 namespace pyconv::PYCONV_GPU {
 namespace {
@@ -83,12 +85,41 @@ Launch prepare_conv_stats(Call& call) {
   return [=](const Frame& frame) { convolve(frame), measure(frame); };
 }
 
+// conv_input_grad, and the batch_norm_grad ".norm", whose dy is its result.
+Launch prepare_conv_norm_grads(Call& call) {
+  const Conv conv(call, ConvPass::InputGrad);
+  Call of_norm = part_of(call, ".norm");
+  of_norm.tensors["dy"] = conv.input;
+  const BatchNormCall norm = parse_norm_grad(of_norm);
+  call.require(conv.dtype == DType::Float32 && fits_32_bits(conv) && choose_algorithm(call, conv) == "implicit_gemm",
+               "it takes an implicit GEMM, on maps of up to 32 bits and under 2^31 elements");
+  call.require(norm.x.same_shape(conv.input) && norm.pool == FusedPool::None && !conv.gate &&
+                   conv.shape.group_inputs() % 4 == 0 && are_aligned({conv.input, conv.addend, norm.x, norm.residual}),
+               "the batch norm's result must be the layer's input, in aligned packs of four channels");
+  return plan_input_and_norm_grads(conv, norm, call.scratch_bytes);
+}
+
+// conv_weight_grad, and the updates of the filter and the bias.
+Launch prepare_conv_update(Call& call) {
+  const Conv conv(call, ConvPass::WeightGrad);
+  const LayerUpdateCall layer(call, conv.filter, conv.bias);
+  const Launch gradient = prepare_conv<ConvPass::WeightGrad>(call);
+  call.require(static_cast<bool>(gradient), "it takes maps of up to 32 bits and under 2^31 elements");
+  return [=](const Frame& frame) {
+    WorkList work;
+    Frame held = frame;
+    held.stream = &work;
+    gradient(held);
+    layer.submit_after(frame, std::move(work), {conv.input, conv.output, conv.winners});
+  };
+}
+
 }  // namespace
 
 Conv::Conv(const Call& call, ConvPass pass)
     : ConvCall(parse_conv(call, pass)),
       pass(pass),
-      gate(parse_gate(call, input)),
+      gate(call, input),
       activation(parse_activation(call)),
       tf32(call.has("tf32") && call.integer("tf32")),
       wgmma(parse_wgmma(call)),
@@ -146,6 +177,8 @@ MapGrad Conv::output_grad(const Frame& frame) const {
 PYCONV_KERNEL(conv_forward, prepare_conv<ConvPass::Forward>);
 PYCONV_KERNEL(conv_forward_stats, prepare_conv_stats);
 PYCONV_KERNEL(conv_input_grad, prepare_conv<ConvPass::InputGrad>);
+PYCONV_KERNEL(conv_input_grad_norm, prepare_conv_norm_grads);
 PYCONV_KERNEL(conv_weight_grad, prepare_conv<ConvPass::WeightGrad>);
+PYCONV_KERNEL(conv_weight_grad_update, prepare_conv_update);
 
 }  // namespace pyconv::PYCONV_GPU

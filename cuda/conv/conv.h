@@ -15,7 +15,7 @@ struct Conv : ConvCall {
   Conv(const Call& call, ConvPass pass);
 
   ConvPass pass;
-  Operand gate;
+  GateCall gate;
   Activation activation;
   bool tf32;
   WgmmaUse wgmma;
@@ -41,5 +41,8 @@ struct Conv : ConvCall {
 Launch plan_direct(const Conv& conv, size_t& scratch_bytes);
 Launch plan_im2col(const Conv& conv, size_t& scratch_bytes);
 Launch plan_implicit_gemm(const Conv& conv, size_t& scratch_bytes, const BatchNormStatsCall* norm);
+
+// An input gradient, and then that of the batch norm whose result was the layer's input.
+Launch plan_input_and_norm_grads(const Conv& conv, const BatchNormCall& norm, size_t& scratch_bytes);
 
 }  // namespace pyconv::PYCONV_GPU

@@ -99,6 +99,8 @@ struct PhaseProduct {
   InputGradProduct product;
   int64_t filter_offset;
   Tiling tiling;
+
+  int parts() const { return ceil_div(product.a.outer.size, tiling.epilogue_rows()); }
 };
 
 PhaseProduct phase_product(const Conv& conv, const Phase& rows, const Phase& columns) {
@@ -134,7 +136,7 @@ PhaseProduct phase_product(const Conv& conv, const Phase& rows, const Phase& col
   return {product, filter_offset, tiling_of(conv, product)};
 }
 
-Launch plan_input_grad(const Conv& conv, size_t& scratch_bytes) {
+std::vector<PhaseProduct> phase_products(const Conv& conv, size_t& scratch_bytes) {
   const ConvShape& s = conv.shape;
   std::vector<PhaseProduct> phases;
   for (int64_t h = 0; h < std::min(s.rows.stride, s.H); ++h) {
@@ -143,19 +145,44 @@ Launch plan_input_grad(const Conv& conv, size_t& scratch_bytes) {
       scratch_bytes = std::max(scratch_bytes, phases.back().tiling.scratch_bytes());
     }
   }
-  return [=](const Frame& frame) {
-    for (auto [product, filter_offset, tiling] : phases) {
-      product.a.map = Map(frame, conv.output);
-      product.b.map = Map(frame, conv.filter, filter_offset);
-      product.epilogue.addend = Map(frame, conv.addend);
-      product.epilogue.gate = Map(frame, conv.gate);
-      product.epilogue.output.y = Map(frame, conv.input);
-      multiply(frame, product, tiling);
-    }
-  };
+  return phases;
+}
+
+void multiply_phases(const Frame& frame, const Conv& conv, const std::vector<PhaseProduct>& phases, NormGradSums norm) {
+  for (const PhaseProduct& phase : phases) {
+    InputGradProduct product = phase.product;
+    product.a.map = Map(frame, conv.output);
+    product.b.map = Map(frame, conv.filter, phase.filter_offset);
+    product.epilogue.addend = Map(frame, conv.addend);
+    product.epilogue.gate = Gate(frame, conv.gate);
+    product.epilogue.output.y = Map(frame, conv.input);
+    product.epilogue.norm = norm;
+    multiply(frame, product, phase.tiling);
+    norm.first_part += phase.parts();
+  }
+}
+
+Launch plan_input_grad(const Conv& conv, size_t& scratch_bytes) {
+  const std::vector<PhaseProduct> phases = phase_products(conv, scratch_bytes);
+  return [=](const Frame& frame) { multiply_phases(frame, conv, phases, {}); };
 }
 
 }  // namespace
+
+Launch plan_input_and_norm_grads(const Conv& conv, const BatchNormCall& norm, size_t& scratch_bytes) {
+  size_t product_bytes = 0;
+  const std::vector<PhaseProduct> phases = phase_products(conv, product_bytes);
+  int parts = 0;
+  for (const PhaseProduct& phase : phases) parts += phase.parts();
+  const Launch finish = plan_norm_grad_from_sums(norm, parts, conv.device, scratch_bytes);
+  scratch_bytes += product_bytes;
+  return [=](const Frame& frame) {
+    Frame rest = frame;
+    rest.scratch = static_cast<char*>(frame.scratch) + product_bytes;
+    multiply_phases(frame, conv, phases, {{norm, frame}, static_cast<GradSums*>(rest.scratch), parts});
+    finish(rest);
+  };
+}
 
 Launch plan_implicit_gemm(const Conv& conv, size_t& scratch_bytes, const BatchNormStatsCall* norm) {
   if (conv.pass == ConvPass::InputGrad) return plan_input_grad(conv, scratch_bytes);

@@ -62,5 +62,6 @@ void launch_fp32_tiles(const Frame& frame, const P& product, const Tiling& tilin
 template void launch_fp32_tiles(const Frame&, const ForwardProduct&, const Tiling&);
 template void launch_fp32_tiles(const Frame&, const InputGradProduct&, const Tiling&);
 template void launch_fp32_tiles(const Frame&, const WeightGradProduct&, const Tiling&);
+template void launch_fp32_tiles(const Frame&, const UpdateProduct&, const Tiling&);
 
 }  // namespace pyconv::PYCONV_GPU

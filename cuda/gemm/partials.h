@@ -24,4 +24,9 @@ struct Partials {
 
 void sum_partials(const Frame& frame, const Partials& partials, const Epilogue& epilogue);
 
+struct LayerUpdate;
+
+// If `work` is a sum of partials, makes it end in the update, in place of its epilogue.
+bool add_update(Work& work, const LayerUpdate& update);
+
 }  // namespace pyconv::PYCONV_GPU

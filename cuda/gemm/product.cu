@@ -78,6 +78,12 @@ void multiply(const Frame& frame, P product, const Tiling& tiling) {
   if (partials.splits > 1) sum_partials(frame, partials, epilogue);
 }
 
+void multiply_and_update(const Frame& frame, const UpdateProduct& product, Arithmetic arithmetic) {
+  const Tiling whole{arithmetic, 64, 64, product.a.depth.size, Partials(0, 0, 1, 1)};
+  arithmetic != Arithmetic::Fp32 ? launch_tensor_core_tiles(frame, product, whole)
+                                 : launch_fp32_tiles(frame, product, whole);
+}
+
 template void multiply(const Frame&, ForwardProduct, const Tiling&);
 template void multiply(const Frame&, InputGradProduct, const Tiling&);
 template void multiply(const Frame&, WeightGradProduct, const Tiling&);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cuda/gemm/partials.h"
+#include "cuda/update.h"
 #include "cuda/work.h"
 
 namespace pyconv::PYCONV_GPU {
@@ -37,6 +38,12 @@ using ForwardProduct = Product<Factor<Pixels, FilterTaps, true>, Factor<Line, Li
 using InputGradProduct = Product<Factor<Pixels, FilterTaps, true>, Factor<Line, FilterTaps, true>>;
 // transposed x * dy: taps by output channels, summed over pixels.
 using WeightGradProduct = Product<Factor<FilterTaps, Pixels, false>, Factor<Line, Line, false>>;
+
+// A linear layer's weight gradient, which ends in the optimizer's step. Its bias gradient sums the left factor's rows.
+struct UpdateProduct : WeightGradProduct {
+  LayerUpdate update;
+  Map row_sums;
+};
 
 enum class Arithmetic { Fp32, Tf32, Half };
 
@@ -75,6 +82,9 @@ Tiling choose_tiling(const P& product, bool allow_tf32, int device) {
 // Uses the start of the frame's scratch memory.
 template <class P>
 void multiply(const Frame& frame, P product, const Tiling& tiling);
+
+// In one split, and small tiles: the step waits for memory, so it wants many blocks at once.
+void multiply_and_update(const Frame& frame, const UpdateProduct& product, Arithmetic arithmetic);
 
 // One file compiles each, for the GPUs that have the instructions.
 template <class P>

@@ -69,9 +69,11 @@ template <DType Type, class P>
 void launch_tiles_of(const Frame& frame, const P& product, const Tiling& tiling) {
   using Math = TensorCoreMath<Type>;
   if (tiling.rows == 64) return launch_tiles<Math, 64, 64>(frame, product, tiling);
-  if (tiling.columns == 32) return launch_tiles<Math, 128, 32>(frame, product, tiling);
-  if (tiling.columns == 64) return launch_tiles<Math, 128, 64>(frame, product, tiling);
-  launch_tiles<Math, 128, 128>(frame, product, tiling);
+  if constexpr (!std::is_same_v<P, UpdateProduct>) {
+    if (tiling.columns == 32) return launch_tiles<Math, 128, 32>(frame, product, tiling);
+    if (tiling.columns == 64) return launch_tiles<Math, 128, 64>(frame, product, tiling);
+    launch_tiles<Math, 128, 128>(frame, product, tiling);
+  }
 }
 
 template <class P>
@@ -84,5 +86,6 @@ void launch_tensor_core_tiles(const Frame& frame, const P& product, const Tiling
 template void launch_tensor_core_tiles(const Frame&, const ForwardProduct&, const Tiling&);
 template void launch_tensor_core_tiles(const Frame&, const InputGradProduct&, const Tiling&);
 template void launch_tensor_core_tiles(const Frame&, const WeightGradProduct&, const Tiling&);
+template void launch_tensor_core_tiles(const Frame&, const UpdateProduct&, const Tiling&);
 
 }  // namespace pyconv::PYCONV_GPU

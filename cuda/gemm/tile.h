@@ -11,6 +11,7 @@ namespace pyconv::PYCONV_GPU {
 template <class Math, class P, int Rows, int Columns>
 struct GemmTile {
   static constexpr int kThreads = kGemmThreads;
+  static constexpr bool kUpdates = std::is_same_v<P, UpdateProduct>;
   static constexpr int kWarpColumns = Columns < 64 ? Columns : Columns / 2;
   static constexpr int kWarpRows = Rows * Columns / kWarpColumns / 4;
   static constexpr int kRowSlots = kWarpRows / 8, kColumnSlots = kWarpColumns / 8;
@@ -44,7 +45,10 @@ struct GemmTile {
     const int thread = threadIdx.x;
     const bool sums_column = std::is_same_v<P, WeightGradProduct> && epilogue.column_sums && row == 0 &&
                              thread < least(Columns, epilogue.columns - column);
-    float column_sum = 0;
+    bool sums_row = false;
+    if constexpr (kUpdates)
+      sums_row = product.row_sums && column == 0 && thread < least(Rows, epilogue.rows.size - row);
+    float bias_sum = 0;
 
     Sums sums = {}, recent = {};
     int step = 0;
@@ -53,7 +57,8 @@ struct GemmTile {
     Math::template pipeline<GemmTile>(a, b, shared_memory<Element>(), first, steps, [&](const Element* stage) {
       Math::template multiply<GemmTile>(recent, stage, stage + A::kElements);
       if (Math::kStepsPerFold && ++step == Math::kStepsPerFold) fold(sums, recent), step = 0;
-      if (sums_column) column_sum += sum_over_depth(stage + A::kElements, thread);
+      if (sums_column) bias_sum += sum_over_depth<B>(stage + A::kElements, thread);
+      if (sums_row) bias_sum += sum_over_depth<A>(stage, thread);
     });
 
     __syncthreads();
@@ -62,15 +67,22 @@ struct GemmTile {
     spread(Math::kStepsPerFold ? sums : recent, shared);
     __syncthreads();
     const uint32_t origin = epilogue.origin(batch, blockIdx.y);
-    if (sums_column) epilogue.column_sums.set(origin + column + thread, column_sum);
-    epilogue.finish({shared, kResultPitch, Rows, Columns, row, column}, batch, origin);
+    const SharedTile tile{shared, kResultPitch, Rows, Columns, row, column};
+    if constexpr (kUpdates) {
+      if (sums_row) product.update.finish_bias(product.row_sums, row + thread, bias_sum);
+      product.update.finish(epilogue, tile, origin);
+    } else {
+      if (sums_column) epilogue.column_sums.set(origin + column + thread, bias_sum);
+      epilogue.finish<std::is_same_v<P, InputGradProduct>>(tile, batch, origin);
+    }
   }
 
  private:
-  PYCONV_DEVICE static float sum_over_depth(const Element* stage, int column) {
+  template <class Share>
+  PYCONV_DEVICE static float sum_over_depth(const Element* stage, int outer) {
     float sum = 0;
     PYCONV_UNROLL
-    for (int k = 0; k < kDepth; ++k) sum += Math::value(stage[B::position(column, k)]);
+    for (int k = 0; k < kDepth; ++k) sum += Math::value(stage[Share::position(outer, k)]);
     return sum;
   }
 

@@ -56,7 +56,7 @@ struct FilterTiles {
     const uint32_t origin = epilogue.origin(0, blockIdx.z);
     if (sums_bias) write_bias_sums(pipeline, bias_sums, origin, output + own_outputs(pipeline));
     const int row = filter_row(first_chunk), rows = filter_row(first_chunk + chunks) - row;
-    epilogue.finish({results + mine, kPitch, rows, kGroupRows, row, output, pipeline.warpgroup()}, 0, origin);
+    epilogue.finish<false>({results + mine, kPitch, rows, kGroupRows, row, output, pipeline.warpgroup()}, 0, origin);
   }
 
  private:

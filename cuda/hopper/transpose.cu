@@ -37,7 +37,7 @@ Map transpose_filter(const Frame& frame, const Operand& filter, void* scratch) {
       frame.data<float>(filter), static_cast<float*>(scratch), rows, columns, row_tiles, column_tiles};
   Work work = make_work(static_cast<unsigned>(filter.shape[0] * filter.shape[1] * row_tiles * column_tiles), kernel,
                         kWarp * TransposeTaps::kPitch * sizeof(float));
-  work.role = Work::kSetup, work.reads = {filter};
+  work.role = Work::kPart, work.reads = {filter};
   submit(frame, std::move(work));
   return Map(kernel.to);
 }

@@ -7,17 +7,21 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 
 from pyconv import dtypes
-from pyconv.cuda.steps import count_uses, is_tuned, laid_out_alike, moved
+from pyconv.cuda.steps import HALVES, Flow, count_uses, is_tuned, laid_out_alike, moved, rearranged
 from pyconv.engine.lowering import Array, Block, Step
 
-HALVES = dtypes.float16, dtypes.bfloat16
+SMALL_WEIGHT = 1 << 20  # bytes
+SHORT_PRODUCT = 1 << 24  # multiplications that take less time than converting their factors first
 
 # The tensors that each kernel takes in 16 bits. A product's two factors come first.
 MAPS = {
     "matmul": ("a", "b", "bias", "c"),
+    "matmul_update": ("a", "b"),
+    "linear_loss": ("x", "w", "bias", "dx"),
     "conv_forward": ("x", "w", "scale", "bias", "residual", "y"),
     "conv_input_grad": ("dy", "w", "addend", "dx"),
     "conv_weight_grad": ("x", "dy", "dw", "dbias"),
+    "conv_weight_grad_update": ("x", "dy"),
     "pool_forward": ("x", "y"),
     "pool_grad": ("dy", "dx"),
     "batch_norm_stats": ("x",),
@@ -37,7 +41,7 @@ def read_halves(steps: Sequence[Step], outputs: Collection[Block]) -> list[Step]
             for name in _maps_of(step)
             if name in step.reads and step.reads[name].block in originals
         }
-        if narrow and _is_product(step) and not _suits_tensor_cores(step, narrow):
+        if narrow and _is_long_product(step) and not _suits_tensor_cores(step, narrow):
             narrow = {name: array for name, array in narrow.items() if name not in MAPS[step.kernel][:2]}
         result.append(step._replace(reads=step.reads | narrow))
         if step.kernel != "copy":
@@ -70,6 +74,18 @@ def write_halves(steps: Sequence[Step], outputs: Collection[Block]) -> list[Step
     return result
 
 
+def narrow_early(steps: Sequence[Step], outputs: Collection[Block]) -> list[Step]:
+    """Make the 16-bit copies of small weights first. Later, they would wait for some layer to give up its memory."""
+    flow = Flow(steps, outputs)
+    early = [
+        at
+        for at, step in enumerate(steps)
+        if step.kernel == "copy" and (y := step.writes["y"]).dtype in HALVES and y.block.nbytes <= SMALL_WEIGHT
+        if flow.maker(y) == at and not flow.writers(step.reads["x"]) and not step.reads["x"].block.shift
+    ]
+    return rearranged(steps, set(early), [(-1, steps[at]) for at in early])
+
+
 def _count_writes(steps: Sequence[Step]) -> Counter[Block]:
     return Counter(array.block.root for step in steps for array in step.writes.values())
 
@@ -79,7 +95,9 @@ def _maps_of(step: Step) -> Sequence[str]:
     return MAPS[step.kernel] if takes else ()
 
 
-def _is_product(step: Step) -> bool:
+def _is_long_product(step: Step) -> bool:
+    if step.kernel == "matmul_update":
+        return step.reads["a"].size * step.reads["b"].shape[2] > SHORT_PRODUCT
     return step.kernel == "matmul" or step.attributes.get("algorithm") == "implicit_gemm"
 
 

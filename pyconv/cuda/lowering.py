@@ -5,7 +5,7 @@ from __future__ import annotations
 import _pyconv
 
 from pyconv import dtypes
-from pyconv.cuda import cublas, halves, merging
+from pyconv.cuda import cublas, halves, loss, merging, updates
 from pyconv.devices import device
 from pyconv.engine import planner
 from pyconv.engine.lowering import Array, Builder
@@ -22,11 +22,16 @@ WGMMA_BY_DEFAULT = False
 def install() -> None:
     conv_kernels.rules["cuda"] = _emit_conv
     planner.step_passes["cuda"] = [
+        loss.merge_loss,
+        updates.share_rates,
+        updates.merge_gradient_updates,
         halves.read_halves,
         halves.write_halves,
+        halves.narrow_early,
         merging.merge_statistics,
         merging.merge_gates,
-        merging.merge_updates,
+        merging.merge_norm_grads,
+        updates.merge_updates,
     ]
 
 

@@ -84,7 +84,7 @@ def test_a_steady_step_is_one_graph_launch(capsys):
     assert growth == {"launched": 4, "built": 0, "plans": 0, "allocations": 0}
     plan = capsys.readouterr().out.split("Plan on")[-1]
     assert (plan.count("conv_forward_stats"), plan.count("update_many"), plan.count(" update ")) == (2, 1, 0)
-    assert plan.count("gate[") == 2
+    assert (plan.count("_update "), plan.count("linear_loss"), plan.count("gate[")) == (7, 1, 3)
 
 
 def wide_network(nn):
