@@ -4,6 +4,7 @@
 
 #include "cpu/simd_math.h"
 #include "cpu/sweep.h"
+#include "cpu/vectors.h"
 
 namespace pyconv::PYCONV_TARGET {
 namespace {
@@ -12,6 +13,9 @@ using elementwise::Op;
 
 template <Op op>
 PYCONV_INLINE Vec compute(Vec a, Vec b, Vec c) {
+  // Compilers do not find these two instructions by themselves.
+  if constexpr (op == Op::maximum) return a == a ? max(a, b) : a;
+  if constexpr (op == Op::minimum) return a == a ? min(a, b) : a;
 #define PYCONV_CASE(name)         \
   if constexpr (op == Op::name) { \
     return name(a);               \
@@ -49,6 +53,8 @@ PYCONV_INLINE void run_vectors(const Link* link, const Link* last, const Place<f
       const float* from = places[link->restart].at(at);
 #pragma GCC unroll 8
       for (int v = 0; v < kVectors; ++v) values[v] = load(from + v * kLanes, lanes);
+#pragma GCC unroll 8
+ for (int i = 0; streams && i < kVectors * kLanes; i += 16) prefetch(from, i + kAhead);
     }
 #define PYCONV_CASE(name, running)                                \
   case code_of(Op::name, running):                                \

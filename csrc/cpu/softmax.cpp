@@ -59,7 +59,10 @@ void softmax_of_short_rows(const float* x, float* y, int64_t count, int columns,
       const Vec logits = load(x + i, lanes);
       shifted[vectors++] = logits - rows.fold(logits, [](Vec a, Vec b) { return max(a, b); });
     });
-    for (int v = 0; v < vectors; ++v) powers[v] = exp(shifted[v]);
+    for (int v = 0; v < vectors; ++v) {
+      prefetch(x, block + v * kLanes), prefetch(y, block + v * kLanes);
+      powers[v] = exp(shifted[v]);
+    }
     vectors = 0;
     rows.for_each(block, [&](int64_t i, int lanes) PYCONV_LOOP_BODY {
       const Vec sums = rows.sums(powers[vectors]);
@@ -84,6 +87,7 @@ PYCONV_INLINE Vec slope(Vec dy, Vec y, Vec total, bool log) { return log ? dy - 
 void grad_of_short_rows(const float* dy, const float* y, float* dx, int64_t count, int columns, bool log) {
   const PackedRows rows(columns);
   rows.for_each(count, [&](int64_t i, int lanes) PYCONV_LOOP_BODY {
+    prefetch(dy, i + kAhead), prefetch(y, i + kAhead), prefetch(dx, i + kAhead);
     const Vec grad = load(dy + i, lanes), result = load(y + i, lanes);
     store(dx + i, slope(grad, result, rows.sums(term(grad, result, log)), log), lanes);
   });

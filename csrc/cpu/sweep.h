@@ -6,7 +6,8 @@
 
 namespace pyconv::PYCONV_TARGET {
 
-constexpr int64_t kStretchBytes = 32 << 10;  // long enough for the processor's prefetcher
+constexpr int64_t kStretchBytes = 32 << 10;  // at least: the processor's prefetcher starts anew in each
+constexpr int64_t kStretches = 16;  // are enough
 
 inline thread_local bool swept_backwards = false;
 
@@ -14,6 +15,7 @@ inline thread_local bool swept_backwards = false;
 // starts on what the one before it left in cache. Results must not depend on the order.
 template <class Body>
 PYCONV_INLINE void sweep(Range range, int64_t stretch, const Body& body) {
+  stretch *= std::max<int64_t>((range.end - range.begin) / stretch / kStretches, 1);
   const int64_t count = ceil_div(range.end - range.begin, stretch);
   const bool backwards = count > 1 && (swept_backwards = !swept_backwards);
   for (int64_t i = 0; i < count; ++i) {
