@@ -21,11 +21,12 @@ MOST_PIXELS = 1 << 15  # beyond these, packing on each run costs next to nothing
 LEAST_WEIGHTS = 4096  # and likewise below these
 MOST_TAPS, MOST_DEPTH = 49, 1 << 15  # of one filter; the depth keeps the kernels' sums short
 MOST_TRANSFORMED = 1 << 22  # numbers that one layer may keep
+SMALL_TRANSFORMED, LEAST_SAVING = 1 << 20, 0.08  # more numbers must save this share of the time
 
 # Times are counted as in conv_winograd.py.
 FETCH = 16  # for each number that comes from main memory
 # What Winograd's estimates leave out on few pixels, with the filter transformed ahead and on each run.
-TRANSFORMED, TRANSFORMING = 1.15, 1.3
+TRANSFORMED, TRANSFORMING = 1.15, 1.4
 
 
 def _strips(filters: int) -> Pair:
@@ -84,6 +85,8 @@ def _direct_time(call: ConvPass) -> float:
 def _transformed_time(call: ConvPass, choice: conv_winograd.Choice) -> float:
     numbers = choice.points * math.prod(call.dimensions[1:])
     if call.geometry.stride != (1, 1) or numbers > MOST_TRANSFORMED or max(call.geometry.input) <= 2:
+        return math.inf
+    if numbers > SMALL_TRANSFORMED and choice.filter_time < LEAST_SAVING * choice.time:
         return math.inf
     return math.hypot(TRANSFORMED * (choice.time - choice.filter_time), FETCH * numbers)
 

@@ -31,7 +31,9 @@ class Winograd {
         threads_(useful_threads(s, algorithm, tiling.inputs.grid, threads)) {
     const int64_t unit = tiling.inputs.grid.square * tiling.inputs.grid.square;
     const int64_t groups = strip_groups(layout.count, tiles_, kEnoughTiles, threads_);
-    const int64_t blocks = count_blocks(tiles_, kLeastBlock, kMaxBlock, layout.count, groups, threads_);
+    // Each block fetches the filter again, so small ones are only for threads that would have no strip.
+    const int64_t least = layout.count < threads_ ? kLeastBlock : kEnoughTiles / 2;
+    const int64_t blocks = count_blocks(tiles_, least, kMaxBlock, layout.count, groups, threads_);
     block_ = round_up(ceil_div(tiles_, blocks), unit);
     pieces_ = list_pieces(ceil_div(tiles_, block_), layout.count, groups);
     inputs_ =
