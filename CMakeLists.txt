@@ -39,6 +39,10 @@ find_package(Threads REQUIRED)
 
 include_directories(csrc .)
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wno-psabi;-fno-math-errno;-fno-trapping-math>")
+if(CMAKE_CXX_COMPILER_ID MATCHES Clang) # conditions use & and | so as not to branch; loops that call libm stay scalar
+  add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wno-bitwise-instead-of-logical;-Wno-bitwise-conditional-parentheses>"
+                      "$<$<COMPILE_LANGUAGE:CXX>:-Wno-pass-failed>")
+endif()
 set(untuned_level -O2)
 if(PYCONV_SANITIZE)
   set(untuned_level -O1) # for the tuned kernels too: instrumented code is slow to optimise

@@ -65,6 +65,8 @@ class Backend {
   virtual Fault run(Program& program, Frame frame, double* seconds) = 0;
 };
 
+constexpr char kBuiltWithoutCuda[] = "this pyconv was built without CUDA; install it again with nvcc on the PATH";
+
 std::unique_ptr<Backend> make_cpu_backend();
 std::unique_ptr<Backend> make_gpu_backend(int index);  // in cuda/, if PYCONV_WITH_GPU is defined
 

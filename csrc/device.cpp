@@ -23,7 +23,7 @@ std::unique_ptr<Backend> make_backend(int index) {
 #ifdef PYCONV_WITH_GPU
   return make_gpu_backend(index);
 #else
-  throw std::runtime_error("this pyconv was built without CUDA; install it again with nvcc on the PATH");
+  throw std::runtime_error(kBuiltWithoutCuda);
 #endif
 }
 

@@ -57,6 +57,8 @@ bool Call::has(const std::string& name) const { return attributes.count(name) ||
 
 int64_t Call::integer(const std::string& name) const { return attribute<int64_t>(*this, name, "an integer"); }
 
+bool Call::flag(const std::string& name) const { return has(name) && integer(name) != 0; }
+
 double Call::real(const std::string& name) const {
   if (const auto* whole = std::get_if<int64_t>(&lookup(*this, attributes, name, "attribute"))) return double(*whole);
   return attribute<double>(*this, name, "a number");
@@ -70,8 +72,14 @@ const std::vector<int64_t>& Call::integers(const std::string& name) const {
 
 int Call::scalar(const std::string& name) const { return lookup(*this, scalars, name, "scalar"); }
 
-void Call::require(bool holds, const char* what) const {
-  if (!holds) throw std::invalid_argument(kernel + ": " + what);
+void Call::require(bool holds, std::string_view what) const {
+  if (!holds) throw std::invalid_argument(kernel + ": " + std::string(what));
+}
+
+int Call::position(const std::string& name, std::initializer_list<const char*> names) const {
+  const auto found = std::find(names.begin(), names.end(), text(name));
+  require(found != names.end(), "unknown " + name + " '" + text(name) + "'");
+  return int(found - names.begin());
 }
 
 }  // namespace pyconv

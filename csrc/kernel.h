@@ -4,8 +4,10 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <initializer_list>
 #include <map>
 #include <string>
+#include <string_view>
 #include <variant>
 #include <vector>
 
@@ -78,11 +80,18 @@ class Call {
   Operand optional(const std::string& name) const;  // false if absent
   bool has(const std::string& name) const;          // an attribute or a scalar
   int64_t integer(const std::string& name) const;
+  bool flag(const std::string& name) const;  // false if absent
   double real(const std::string& name) const;
   const std::string& text(const std::string& name) const;
   const std::vector<int64_t>& integers(const std::string& name) const;
   int scalar(const std::string& name) const;  // an index into Frame::scalars
-  void require(bool holds, const char* what) const;
+  void require(bool holds, std::string_view what) const;
+
+  // The position of a text attribute among `names`, as an enumerator.
+  template <class Enum>
+  Enum choice(const std::string& name, std::initializer_list<const char*> names) const {
+    return Enum(position(name, names));
+  }
 
   std::string kernel;
   std::map<std::string, Operand> tensors;
@@ -95,6 +104,9 @@ class Call {
   size_t scratch_bytes = 0;
   bool may_fault = false;
   bool keep_denormals = false;  // tuned CPU kernels otherwise run with denormals flushed to zero
+
+ private:
+  int position(const std::string& name, std::initializer_list<const char*> names) const;
 };
 
 // A kernel does its checks and tiling once, and returns what runs on every replay. An empty Launch

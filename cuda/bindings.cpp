@@ -30,10 +30,9 @@ Gpus& gpus() {
 #ifdef PYCONV_WITH_CUDA
   if (!is_emulated()) return cuda::gpus();
 #endif
-  throw std::runtime_error(is_emulated()
-                               ? "PYCONV_EMULATE_CUDA is set, but this pyconv was built without the "
-                                 "emulation; unset it, or build with -DPYCONV_EMULATION=ON"
-                               : "this pyconv was built without CUDA; install it again with nvcc on the PATH");
+  throw std::runtime_error(is_emulated() ? "PYCONV_EMULATE_CUDA is set, but this pyconv was built without the "
+                                           "emulation; unset it, or build with -DPYCONV_EMULATION=ON"
+                                         : kBuiltWithoutCuda);
 }
 
 GpuBackend& backend(int index) {

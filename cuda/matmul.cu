@@ -53,14 +53,12 @@ P bound_to(const Frame& frame, const MatmulCall& matmul, P product) {
   return product;
 }
 
-bool allows_tf32(const Call& call) { return call.has("tf32") && call.integer("tf32"); }
-
 template <class P>
 Launch prepare_product(Call& call, const MatmulCall& matmul) {
   const GateCall gate(call, matmul.c);
   P product = product_of<P>(matmul, gate);
   product.epilogue.output.activation = parse_activation(call);
-  const Tiling tiling = choose_tiling(product, allows_tf32(call), call.device);
+  const Tiling tiling = choose_tiling(product, call.flag("tf32"), call.device);
   call.scratch_bytes = tiling.scratch_bytes();
   return [=](const Frame& frame) {
     P bound = bound_to(frame, matmul, product);
@@ -95,7 +93,7 @@ Launch prepare_matmul_update(Call& call) {
   const Operand row_sums = sized_optional(call, "row_sums", DType::Float32, matmul.M);
   const LayerUpdateCall layer(call, matmul.c, row_sums);
   const WeightGradProduct product = product_of<WeightGradProduct>(matmul, {});
-  const Arithmetic arithmetic = choose_tiling(product, allows_tf32(call), call.device).arithmetic;
+  const Arithmetic arithmetic = choose_tiling(product, call.flag("tf32"), call.device).arithmetic;
   return [=](const Frame& frame) {
     multiply_and_update(frame, {bound_to(frame, matmul, product), {frame, layer}, Map(frame, row_sums)}, arithmetic);
   };

@@ -15,7 +15,7 @@ using elementwise::Op;
 // The compiler vectorizes all of these that call no library function.
 template <Op op, class T>
 void plain_loop(const T* a, const T* b, const T* c, T* result, int count) {
-#pragma GCC ivdep
+  PYCONV_INDEPENDENT
   for (int i = 0; i < count; ++i) result[i] = elementwise::apply<op>(a[i], b[i], c[i]);
 }
 
@@ -58,7 +58,7 @@ void remainder_loop(const float* a, const float* b, const float* c, float* resul
   int unusual = 0;
   for (int i = 0; i < count; ++i) unusual |= !elementwise::has_short_quotient(a[i], b[i]);
   if (unusual) return plain_loop<op>(a, b, c, result, count);
-#pragma GCC ivdep
+  PYCONV_INDEPENDENT
   for (int i = 0; i < count; ++i) {
     const float rest = elementwise::short_remainder(a[i], b[i]);
     result[i] = op == Op::fmod ? rest : elementwise::with_sign_of(b[i], rest);
@@ -70,14 +70,14 @@ constexpr bool kWideVectors = kLanes >= 8;
 
 template <double (*function)(double)>
 void double_loop(const double* a, const double*, const double*, double* result, int count) {
-#pragma GCC ivdep
+  PYCONV_INDEPENDENT
   for (int i = 0; i < count; ++i) result[i] = function(a[i]);
 }
 
 template <class T>
 void power_loop(const T* a, const T* b, const T* c, T* result, int count) {
   if constexpr (std::is_same_v<T, float> && kWideVectors) {
-#pragma GCC ivdep
+    PYCONV_INDEPENDENT
     for (int i = 0; i < count; ++i) result[i] = power_in_double(a[i], b[i]);
   } else {
     plain_loop<Op::pow>(a, b, c, result, count);

@@ -21,7 +21,7 @@ void interleave(const From* __restrict from, int64_t from_channel, To* __restric
 
 template <int kChannels, class From, class To>
 void separate(const From* __restrict from, To* __restrict to, int64_t to_channel, int64_t pixels) {
-#pragma GCC ivdep
+  PYCONV_INDEPENDENT
   for (int64_t i = 0; i < pixels; ++i) {
     for (int c = 0; c < kChannels; ++c) to[c * to_channel + i] = convert<To>(from[i * kChannels + c]);
   }

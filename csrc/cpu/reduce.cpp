@@ -125,7 +125,7 @@ class Reducer {
     }
     const T* values = x_.read(source.frame, begin, count, buffer);
     if (!squares_) return values;
-#pragma GCC ivdep
+    PYCONV_INDEPENDENT
     for (int64_t i = 0; i < count; ++i) buffer[i] = values[i] * values[i];
     return buffer;
   }

@@ -14,6 +14,13 @@
 #include <arm_neon.h>
 #endif
 
+// Before a loop whose turns do not depend on each other, even if a result is the very memory of an operand.
+#ifdef __clang__
+#define PYCONV_INDEPENDENT _Pragma("clang loop vectorize(assume_safety)")
+#else
+#define PYCONV_INDEPENDENT _Pragma("GCC ivdep")
+#endif
+
 namespace pyconv::PYCONV_TARGET {
 
 #if defined(__AVX512F__)

@@ -7,7 +7,7 @@
 
 namespace pyconv {
 
-// The functions that formulas build on. cpu/simd.h specializes this for vectors.
+// The functions that formulas build on. cpu/simd_math.h specializes this for vectors.
 template <class T>
 struct Math {
   using Element = T;
@@ -26,13 +26,9 @@ struct Activation {
 // From the attributes `activation`, which may be absent, and `slope`.
 inline Activation parse_activation(const Call& call) {
   if (!call.has("activation")) return {};
-  int kind = 0;
-  for (const char* name : {"none", "relu", "relu6", "leaky_relu", "tanh", "sigmoid", "silu", "gelu", "hardswish"}) {
-    if (call.text("activation") == name) break;
-    ++kind;
-  }
-  call.require(kind <= Activation::kHardswish, "unknown activation");
-  return {Activation::Kind(kind), kind == Activation::kLeakyRelu ? call.real("slope") : 0};
+  const auto kind = call.choice<Activation::Kind>(
+      "activation", {"none", "relu", "relu6", "leaky_relu", "tanh", "sigmoid", "silu", "gelu", "hardswish"});
+  return {kind, kind == Activation::kLeakyRelu ? call.real("slope") : 0};
 }
 
 template <class T>

@@ -37,7 +37,7 @@ struct BatchNormStatsCall {
       : x(dense_tensor(call, "x", 4)),
         channels(x.shape[3]),
         pixels(x.size() / channels),
-        degrees(call.has("biased") && call.integer("biased") ? pixels : pixels - 1),
+        degrees(call.flag("biased") ? pixels : pixels - 1),
         eps(call.scalar("eps")),
         momentum(call.scalar("momentum")) {
     mean = sized_tensor(call, "mean", x.dtype, channels);

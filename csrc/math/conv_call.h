@@ -67,12 +67,6 @@ struct ConvCall {
   }
 
  private:
-  static int64_t pair_entry(const Call& call, const char* name, int dim, int64_t least) {
-    const auto& pair = call.integers(name);
-    call.require(pair.size() == 2 && pair[dim] >= least && pair[dim] <= INT32_MAX, "the geometry is out of range");
-    return pair[dim];
-  }
-
   static ConvAxis read_axis(const Call& call, int dim) {
     return {pair_entry(call, "stride", dim, 1), pair_entry(call, "padding", dim, 0),
             pair_entry(call, "dilation", dim, 1)};

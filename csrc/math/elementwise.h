@@ -14,7 +14,7 @@
   X(div, 2, kFloats, a / b)                                               \
   X(floor_div, 2, kAll, floor_divide(a, b))                               \
   X(trunc_div, 2, kAll, trunc_divide(a, b))                               \
-  X(remainder, 2, kAll, with_sign_of(b, trunc_remainder(a, b)))                  \
+  X(remainder, 2, kAll, with_sign_of(b, trunc_remainder(a, b)))           \
   X(fmod, 2, kAll, trunc_remainder(a, b))                                 \
   X(pow, 2, kAll, power(a, b))                                            \
   X(maximum, 2, kAll, (a > b) | (a != a) ? a : b)                         \

@@ -1,24 +1,10 @@
 // The operands of the image kernels, checked once for every back end.
 #pragma once
 
-#include <initializer_list>
-
 #include "math/image.h"
 #include "math/layer_checks.h"
 
 namespace pyconv {
-
-// The position of a text attribute among `names`, as an enumerator.
-template <class Enum>
-Enum named_choice(const Call& call, const char* attribute, std::initializer_list<const char*> names) {
-  int position = 0;
-  for (const char* name : names) {
-    if (call.text(attribute) == name) return Enum(position);
-    ++position;
-  }
-  call.require(false, ("unknown " + std::string(attribute) + " " + call.text(attribute)).c_str());
-  return Enum();
-}
 
 // x (N,H,W,C) becomes y (N,P,Q,K). `table` holds the parameters: a row for each image, or one for all.
 struct ImageCall {
@@ -50,7 +36,7 @@ struct ImageCall {
   }
 };
 
-// Returns body(T()) for the type of x. See `dispatch`.
+// Returns body(T()) for the type of x. See the dispatchers in numbers.h.
 template <class Body>
 auto dispatch_pixels(const ImageCall& call, const Body& body) {
   return call.x.dtype == DType::UInt8     ? body(uint8_t())
@@ -66,14 +52,14 @@ struct BorderCall : ImageCall {
   BorderCall(const Call& call, int64_t columns)
       : ImageCall(call, columns),
         fill(sized_tensor(call, "fill", x.dtype, C)),
-        border(named_choice<Border>(call, "border", {"constant", "edge", "reflect", "symmetric", "wrap"})) {
+        border(call.choice<Border>("border", {"constant", "edge", "reflect", "symmetric", "wrap"})) {
     require_same_channels(call);
   }
 };
 
 inline Filter parse_filter(const Call& call) {
-  return named_choice<Filter>(call, "filter",
-                              {"nearest", "nearest-exact", "bilinear", "bicubic", "box", "hamming", "lanczos"});
+  return call.choice<Filter>("filter",
+                             {"nearest", "nearest-exact", "bilinear", "bicubic", "box", "hamming", "lanczos"});
 }
 
 struct ResampleCall : ImageCall {

@@ -115,17 +115,6 @@ PYCONV_SHARED constexpr bool is_floating(DType dtype) { return dtype >= DType::F
 
 // The dispatchers return body(T()) for the type that suits `dtype`. nvcc allows no device lambda inside a generic
 // one, so `body` should hand on to a function template: [&](auto zero) { return prepare<decltype(zero)>(call); }
-template <class Body>
-auto dispatch(DType dtype, const Body& body) {
-  switch (dtype) {
-#define PYCONV_CASE(name, Stored) \
-  case DType::name:               \
-    return body(static_cast<Stored>(0));
-    PYCONV_DTYPES(PYCONV_CASE)
-#undef PYCONV_CASE
-  }
-  __builtin_unreachable();
-}
 
 // An unsigned integer of the same size, for kernels that only move elements.
 template <class Body>

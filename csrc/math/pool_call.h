@@ -30,9 +30,8 @@ struct PoolCall {
         channels(map.shape[3]) {
     call.require(pooled.dtype == map.dtype && pooled.shape[0] == batch && pooled.shape[3] == channels,
                  "both maps must have one dtype, batch and channel count");
-    const std::string& mode = call.text("mode");
-    call.require(mode == "max" || mode == "avg", "mode must be max or avg");
-    window = {axis(call, 0), axis(call, 1), mode == "max", call.integer("count_padding") != 0, call.integer("divisor")};
+    const bool max = call.choice<bool>("mode", {"avg", "max"});
+    window = {axis(call, 0), axis(call, 1), max, call.integer("count_padding") != 0, call.integer("divisor")};
     const int64_t taps = window.rows.kernel * window.columns.kernel;
     call.require(taps <= INT32_MAX, "the window is too large");
     winners = sized_optional(call, "winners", taps <= 256 ? DType::UInt8 : DType::Int32, pooled.size());
@@ -40,12 +39,8 @@ struct PoolCall {
     call.require(window.max || !(winners || indices), "an average has no winners");
   }
 
-  WindowAxis axis(const Call& call, size_t dim) const {
-    const auto read = [&](const char* name, int64_t least) {
-      const auto& pair = call.integers(name);
-      call.require(pair.size() == 2 && pair[dim] >= least && pair[dim] <= INT32_MAX, "the window is out of range");
-      return pair[dim];
-    };
+  WindowAxis axis(const Call& call, int dim) const {
+    const auto read = [&](const char* name, int64_t least) { return pair_entry(call, name, dim, least); };
     const WindowAxis axis{
         map.shape[dim + 1],  pooled.shape[dim + 1],        read("kernel", 1), read("stride", 1), read("padding", 0),
         read("dilation", 1), call.integer("adaptive") != 0};

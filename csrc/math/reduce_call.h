@@ -50,14 +50,8 @@ struct ReduceCall {
   Strided<1> reduced;  // of x; in the order of its memory too, unless the result is an index
 
   explicit ReduceCall(const Call& call) : x(call.tensor("x")), y(call.tensor("y")) {
-    int found = 0;
-    for (const char* name : {"sum", "prod", "max", "min", "argmax", "argmin"}) {
-      if (call.text("op") == name) break;
-      ++found;
-    }
-    call.require(found <= int(ReduceOp::kArgMin), "unknown op");
-    op = ReduceOp(found);
-    squares = call.has("squares") && call.integer("squares");
+    op = call.choice<ReduceOp>("op", {"sum", "prod", "max", "min", "argmax", "argmin"});
+    squares = call.flag("squares");
     call.require(!squares || (op == ReduceOp::kSum && is_floating(x.dtype)), "only floats have a sum of squares");
     call.require(x.rank == y.rank, "x and y differ in rank");
     for (int d = 0; d < x.rank; ++d) {

@@ -60,11 +60,9 @@ struct CrossEntropyCall {
         rows(logits.shape[0]),
         classes(logits.shape[1]),
         ignore_index(call.integer("ignore_index")),
+        reduction(call.choice<LossReduction>("reduction", {"none", "mean", "sum"})),
         log_input(call.integer("log_input") != 0),
         smoothing(call.scalar("smoothing")) {
-    const std::string& name = call.text("reduction");
-    call.require(name == "none" || name == "mean" || name == "sum", "reduction must be none, mean or sum");
-    reduction = name == "none" ? LossReduction::None : name == "mean" ? LossReduction::Mean : LossReduction::Sum;
     labels = sized_tensor(call, "labels", DType::Int64, rows);
     weight = sized_optional(call, "weight", logits.dtype, classes);
     loss = sized_tensor(call, "loss", logits.dtype, reduction == LossReduction::None ? rows : 1);

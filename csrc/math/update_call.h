@@ -30,13 +30,8 @@ struct UpdateData {
 
 // All but `has_state`.
 inline UpdateRule parse_update_rule(const Call& call) {
-  const auto flag = [&](const char* name) { return call.has(name) && call.integer(name) != 0; };
-  const std::string& name = call.text("rule");
-  const char* const names[] = {"sgd", "adam", "rmsprop", "adadelta", "adagrad"};
-  int kind = 0;
-  while (kind < 5 && name != names[kind]) ++kind;
-  call.require(kind < 5, "unknown rule");
-  return {static_cast<Rule>(kind), flag("maximize"), flag("decoupled"), flag("nesterov"), flag("keras"), {}};
+  const Rule kind = call.choice<Rule>("rule", {"sgd", "adam", "rmsprop", "adadelta", "adagrad"});
+  return {kind, call.flag("maximize"), call.flag("decoupled"), call.flag("nesterov"), call.flag("keras"), {}};
 }
 
 inline RateSlots parse_rate_slots(const Call& call) {
@@ -61,7 +56,8 @@ struct UpdateCall {
       call.require(operand.dense() && operand.dtype == param.dtype && operand.size() == param.size(),
                    "the parameter, gradient and states must be dense, and of one size and dtype");
     };
-    const int kind = static_cast<int>(rule.kind), needed_states[] = {0, 2, 1, 2, 1}, most_states[] = {1, 3, 3, 2, 1};
+    constexpr int kFewestStates[] = {0, 2, 1, 2, 1}, kMostStates[] = {1, 3, 3, 2, 1};
+    const int kind = int(rule.kind);
 
     check(param);
     check(new_param);
@@ -69,7 +65,7 @@ struct UpdateCall {
     for (int s = 0; s < kMaxStates; ++s) {
       state[s] = call.optional("state" + std::to_string(s));
       rule.has_state[s] = static_cast<bool>(state[s]);
-      call.require(state[s] ? s < most_states[kind] : s >= needed_states[kind], "the states do not suit the rule");
+      call.require(state[s] ? s < kMostStates[kind] : s >= kFewestStates[kind], "the states do not suit the rule");
       if (!state[s]) continue;
       new_state[s] = call.tensor("new_state" + std::to_string(s));
       check(state[s]);

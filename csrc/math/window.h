@@ -11,9 +11,7 @@ namespace pyconv {
 enum class FusedPool { None, Max, Avg };
 
 inline FusedPool parse_fused_pool(const Call& call) {
-  const std::string pool = call.has("pool") ? call.text("pool") : "none";
-  call.require(pool == "none" || pool == "max" || pool == "avg", "pool must be none, max or avg");
-  return pool == "none" ? FusedPool::None : pool == "max" ? FusedPool::Max : FusedPool::Avg;
+  return call.has("pool") ? call.choice<FusedPool>("pool", {"none", "max", "avg"}) : FusedPool::None;
 }
 
 // Half open.

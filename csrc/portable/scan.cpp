@@ -36,8 +36,7 @@ Launch prepare_running(const Operand& x, const Operand& y, bool product) {
 
 Launch prepare_scan(Call& call) {
   const Operand x = dense_tensor(call, "x", 3), y = sized_tensor(call, "y", x.dtype, x.size());
-  const bool product = call.text("op") == "prod";
-  call.require(product || call.text("op") == "sum", "op must be sum or prod");
+  const bool product = call.choice<bool>("op", {"sum", "prod"});
   if (x.dtype == DType::Int64) return prepare_running<uint64_t, uint64_t>(x, y, product);
   return dispatch_float(call, x.dtype,
                         [&](auto zero) { return prepare_running<decltype(zero), double>(x, y, product); });

@@ -9,15 +9,10 @@
 namespace pyconv::PYCONV_GPU {
 namespace {
 
-constexpr int kMostDevices = 256;
-constexpr int kAllocationFailed = 3;
-
-// Written under the GIL, before any plan that reads them exists.
-Cublas cublas;
-void* handles[kMostDevices];
+Cublas cublas;  // written under the GIL, before any plan that reads it exists
 
 void check_cublas(int status) {
-  if (status == kAllocationFailed) throw OutOfMemory("out of memory in cuBLAS");
+  if (status == Cublas::kAllocationFailed) throw OutOfMemory("out of memory in cuBLAS");
   if (status != 0) throw std::runtime_error(std::string("cuBLAS failed: ") + cublas.status_string(status));
 }
 
@@ -53,16 +48,18 @@ void load_cublas(const std::string& path) {
   if (!cublas.create) cublas = open_library(path);
 }
 
-void prepare_cublas(int device) {
+void* cublas_handle(int device) {
+  static std::map<int, void*> handles;
   if (!cublas.create) throw std::runtime_error("the im2col algorithm needs cuBLAS, which has not been loaded");
-  if (device >= kMostDevices) throw std::runtime_error("cuBLAS can be used on the first 256 GPUs only");
   enter(device);
-  if (!handles[device]) check_cublas(cublas.create(&handles[device]));
+  void*& handle = handles[device];
+  if (!handle) check_cublas(cublas.create(&handle));
+  return handle;
 }
 
-void multiply_with_cublas(const Frame& frame, int device, const BlasProduct& product, void* workspace) {
+void multiply_with_cublas(const Frame& frame, void* handle, const BlasProduct& product, void* workspace) {
   Work work;
-  work.library_call = [=, handle = handles[device]](cudaStream_t stream) {
+  work.library_call = [=](cudaStream_t stream) {
     check_cublas(cublas.set_stream(handle, stream));  // which resets the workspace
     check_cublas(cublas.set_workspace(handle, workspace, kBlasWorkspaceBytes));
     check_cublas(gemm(handle, product));

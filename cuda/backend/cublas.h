@@ -25,13 +25,14 @@ constexpr size_t kBlasWorkspaceBytes = 4 << 20;
 void load_cublas(const std::string& path);
 
 // While a plan is prepared, since a handle cannot be made during a capture.
-void prepare_cublas(int device);
+void* cublas_handle(int device);
 
-void multiply_with_cublas(const Frame& frame, int device, const BlasProduct& product, void* workspace);
+void multiply_with_cublas(const Frame& frame, void* handle, const BlasProduct& product, void* workspace);
 
 // The entry points, as cublas_api.h declares them; its enumerations are ints.
 struct Cublas {
   static constexpr int kOpN = 0, kOpT = 1, kReal32F = 0, kCompute32F = 68, kCompute32FFastTf32 = 77, kGemmDefault = -1;
+  static constexpr int kAllocationFailed = 3;
 
   int (*create)(void** handle);
   int (*set_stream)(void* handle, cudaStream_t stream);

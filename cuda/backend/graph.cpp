@@ -59,9 +59,7 @@ Graph::Graph(const Schedule& schedule, const std::vector<WorkList>& work, const 
       nodes_.back().push_back(added.back());
     }
   }
-  cudaGraphExec_t executable;
-  check(cudaGraphInstantiate(&executable, graph, 0), "instantiating a graph");
-  executable_.reset(executable);
+  executable_ = instantiate(graph);
   ++queue.counts.built;
 }
 

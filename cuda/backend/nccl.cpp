@@ -7,7 +7,8 @@
 #include <deque>
 
 #include "cuda/backend/library.h"
-#include "cuda/backend/queue.h"
+#include "cuda/backend/runtime.h"
+#include "cuda/work.h"
 
 namespace pyconv::PYCONV_GPU {
 namespace {
@@ -47,7 +48,7 @@ class NcclCollectives final : public Collectives {
     if (id_bytes.size() != sizeof id.bytes) throw std::invalid_argument("an id of NCCL has 128 bytes");
     std::memcpy(id.bytes, id_bytes.data(), sizeof id.bytes);
     enter(device_ = device);
-    check(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking), "creating a stream");
+    stream_ = create_stream();
     check_nccl(nccl().comm_init_rank(&communicator_, ranks, id, rank));
   }
 
@@ -62,9 +63,8 @@ class NcclCollectives final : public Collectives {
     sum(stream_);  // NCCL connects the ranks on first use, which is better done outside a capture
     check(cudaStreamSynchronize(stream_), "waiting for NCCL");
     OwnedGraph graph = capture_on(stream_, sum);
-    cudaGraphExec_t executable;
-    check(cudaGraphInstantiate(&executable, graph.get(), 0), "instantiating a graph");
-    captured.push_back({memory, std::move(graph), OwnedExecutable(executable)});
+    OwnedExecutable executable = instantiate(graph.get());
+    captured.push_back({memory, std::move(graph), std::move(executable)});
     return static_cast<int>(captured.size()) - 1;
   }
 

@@ -32,12 +32,6 @@ bool Mailbox::collect(void* host, const void* source, size_t nbytes, cudaStream_
   return true;
 }
 
-Queue::Queue(GraphCounts& counts) : counts(counts) {
-  for (cudaStream_t* created : {&stream, &capture_stream_}) {
-    check(cudaStreamCreateWithFlags(created, cudaStreamNonBlocking), "creating a stream");
-  }
-}
-
 void Queue::prepare(const Work& work) {
   if (!work.function) return;
   const auto known = shared_limits_.find(work.function);
@@ -45,20 +39,6 @@ void Queue::prepare(const Work& work) {
   check(cudaFuncSetAttribute(work.function, cudaFuncAttributeMaxDynamicSharedMemorySize, int(work.shared_bytes)),
         "loading a kernel");
   shared_limits_[work.function] = work.shared_bytes;
-}
-
-OwnedGraph capture_on(cudaStream_t stream, const std::function<void(cudaStream_t)>& library_call) {
-  // Relaxed, or another thread's cudaMalloc would break the capture.
-  check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeRelaxed), "capturing a library call");
-  cudaGraph_t graph = nullptr;
-  try {
-    library_call(stream);
-  } catch (...) {
-    if (cudaStreamEndCapture(stream, &graph) == cudaSuccess) cudaGraphDestroy(graph);
-    throw;
-  }
-  check(cudaStreamEndCapture(stream, &graph), "capturing a library call");
-  return OwnedGraph(graph);
 }
 
 }  // namespace pyconv::PYCONV_GPU

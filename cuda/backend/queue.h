@@ -32,22 +32,20 @@ class Mailbox {
   uint64_t serial_ = 0;
 };
 
-OwnedGraph capture_on(cudaStream_t stream, const std::function<void(cudaStream_t)>& library_call);
-
 class Queue {
  public:
-  explicit Queue(GraphCounts& counts);
+  explicit Queue(GraphCounts& counts) : counts(counts) {}
 
   // Loads the kernel, which may need memory, so that a launch will not fail halfway through a plan.
   void prepare(const Work& work);
   OwnedGraph capture(const Work& library_work) { return capture_on(capture_stream_, library_work.library_call); }
 
-  cudaStream_t stream;
+  const cudaStream_t stream = create_stream();
   Mailbox mailbox;
   GraphCounts& counts;
 
  private:
-  cudaStream_t capture_stream_;
+  const cudaStream_t capture_stream_ = create_stream();
   std::unordered_map<const void*, size_t> shared_limits_;
 };
 

@@ -121,4 +121,30 @@ OwnedEvent create_event(unsigned flags) {
   return OwnedEvent(event);
 }
 
+cudaStream_t create_stream() {
+  cudaStream_t stream;
+  check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "creating a stream");
+  return stream;
+}
+
+OwnedExecutable instantiate(cudaGraph_t graph) {
+  cudaGraphExec_t executable;
+  check(cudaGraphInstantiate(&executable, graph, 0), "instantiating a graph");
+  return OwnedExecutable(executable);
+}
+
+OwnedGraph capture_on(cudaStream_t stream, const std::function<void(cudaStream_t)>& library_call) {
+  // Relaxed, or another thread's cudaMalloc would break the capture.
+  check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeRelaxed), "capturing a library call");
+  cudaGraph_t graph = nullptr;
+  try {
+    library_call(stream);
+  } catch (...) {
+    if (cudaStreamEndCapture(stream, &graph) == cudaSuccess) cudaGraphDestroy(graph);
+    throw;
+  }
+  check(cudaStreamEndCapture(stream, &graph), "capturing a library call");
+  return OwnedGraph(graph);
+}
+
 }  // namespace pyconv::PYCONV_GPU

@@ -1,6 +1,7 @@
 // Checked use of the CUDA runtime.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <type_traits>
 
@@ -35,5 +36,8 @@ using OwnedGraph = Owned<cudaGraph_t, cudaGraphDestroy>;
 using OwnedExecutable = Owned<cudaGraphExec_t, cudaGraphExecDestroy>;
 
 OwnedEvent create_event(unsigned flags);
+cudaStream_t create_stream();  // for the life of the process
+OwnedExecutable instantiate(cudaGraph_t graph);
+OwnedGraph capture_on(cudaStream_t stream, const std::function<void(cudaStream_t)>& library_call);
 
 }  // namespace pyconv::PYCONV_GPU

@@ -121,7 +121,7 @@ Conv::Conv(const Call& call, ConvPass pass)
       pass(pass),
       gate(call, input),
       activation(parse_activation(call)),
-      tf32(call.has("tf32") && call.integer("tf32")),
+      tf32(call.flag("tf32")),
       wgmma(parse_wgmma(call)),
       device(call.device) {}
 

@@ -65,6 +65,7 @@ class Im2colPlan {
  public:
   explicit Im2colPlan(const Conv& conv)
       : conv_(conv),
+        cublas_(cublas_handle(conv.device)),
         s_(conv.shape),
         pitch_(ceil_div(conv.depth() + 1, 4) * 4),
         image_pixels_(conv.output_pixels().size / s_.N),
@@ -85,7 +86,7 @@ class Im2colPlan {
     const float *dy = frame.data<float>(conv_.output), *w = frame.data<float>(conv_.filter);
     const int64_t outputs = s_.group_outputs(), depth = conv_.depth(), group_stride = products.batch_stride();
     const auto multiply = [&](BlasMatrix a, BlasMatrix b, BlasMatrix c, int64_t rows, int64_t columns, int64_t sum) {
-      multiply_with_cublas(frame, conv_.device, {a, b, c, rows, columns, sum, s_.groups, conv_.tf32}, scratch);
+      multiply_with_cublas(frame, cublas_, {a, b, c, rows, columns, sum, s_.groups, conv_.tf32}, scratch);
     };
 
     for (int64_t image = 0; image < s_.N; image += chunk_images_) {
@@ -132,6 +133,7 @@ class Im2colPlan {
   }
 
   Conv conv_;
+  void* cublas_;
   ConvShape s_;
   int64_t pitch_, image_pixels_, chunk_images_;
   Partials products_;
@@ -142,7 +144,6 @@ class Im2colPlan {
 Launch plan_im2col(const Conv& conv, size_t& scratch_bytes) {
   const Im2colPlan plan(conv);
   if (plan.image_elements() >= kMaxElements) return {};
-  prepare_cublas(conv.device);
   scratch_bytes = plan.scratch_bytes();
   return plan;
 }
