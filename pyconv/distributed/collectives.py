@@ -41,8 +41,8 @@ class Work:
 
 def barrier(group: Job | None = None, async_op: bool = False, device_ids: Sequence[int] | None = None) -> Work | None:
     """Wait until every rank has got here."""
-    with joined(group).collective("barrier()"):
-        return _finished(async_op)
+    joined(group).barrier("barrier()")
+    return _finished(async_op)
 
 
 def all_reduce(

@@ -38,6 +38,7 @@ class Job:
         self.backend = "mpi"
         self.timeout = DEFAULT_TIMEOUT
         self.turn: Value | None = None  # a result of the latest all-reduce in a plan; holding it makes them all run
+        self.gpu: int | None = None  # on which NCCL sums
         self._failure = ""
         self._pid = os.getpid()
         self._connect_executor()
@@ -75,6 +76,12 @@ class Job:
             f"the ranks are out of step: rank {self.rank} is at {call}, but rank {other} is at {calls[other]}. "
             "All must make the same collective calls, and take the same number of steps (DistributedSampler does that)"
         )
+
+    def barrier(self, call: str) -> None:
+        """Meet the other ranks, and see the GPU's queued sums through: the others need this rank for them."""
+        with self.collective(call):
+            if self.gpu is not None:
+                _pyconv.synchronize(self.gpu)
 
     def _settle(self) -> None:
         """Run the all-reduces that are still pending: another rank may be waiting in one."""
@@ -120,8 +127,7 @@ class Job:
         if os.getpid() != self._pid or self.mpi.Is_finalized():
             return
         try:
-            with self.collective(EXIT):
-                pass
+            self.barrier(EXIT)
         except BaseException as error:
             failure.end_job(error)
 

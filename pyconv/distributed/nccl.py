@@ -32,6 +32,7 @@ def _join(job: Job, gpu: device) -> device | None:
         return None
     _pyconv.load_nccl("" if _pyconv.is_emulated() else _find_library())
     _pyconv.join_nccl(gpu.native, job.world.bcast(None if job.rank else _pyconv.new_nccl_id()), job.size, job.rank)
+    job.gpu = gpu.native
     return gpu
 
 
