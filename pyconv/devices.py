@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import sys
 import re
 from typing import Any, ClassVar
 
@@ -64,3 +65,8 @@ def resolve(place: DeviceLike | None) -> device:
         return CPU
     # Imported here, so that a program on the CPU never pays for it.
     return device("cuda", importlib.import_module("pyconv.cuda.driver").open_device(place.index))
+
+
+def is_gpu_in_use() -> bool:
+    """Whether this process has started a GPU."""
+    return bool(getattr(sys.modules.get("pyconv.cuda.driver"), "opened", None))

@@ -19,7 +19,7 @@ from pyconv.engine.op import Meta, Op, checked
 from pyconv.engine.value import from_host
 from pyconv.ops.base import Node, TensorBase, handle, link, tracks, wrap
 from pyconv.ops.elementwise import cast
-from pyconv.ops.storage import Cell
+from pyconv.ops.storage import Cell, DeferredCell
 from pyconv.ops.views import detach
 from pyconv.ops.writes import clone
 
@@ -233,8 +233,9 @@ def to(self: Tensor, *args: Any, copy: bool = False, **named: Any) -> Tensor:
     target = self._meta.device if place is None else devices.resolve(place)
     result = self
     if target is not self._meta.device:
+        make = self._cell.make if isinstance(self._cell, DeferredCell) and self._view is None else None
         # A download is already a copy.
-        result = wrap(from_host(self._read(), self.dtype, target, copy=False))
+        result = wrap(make(target) if make else from_host(self._read(), self.dtype, target, copy=False))
         if tracks(self):
             link(Transfer(), (self,), (), (result,))
     result = cast(result, dtype or self._meta.dtype)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import _pyconv
@@ -10,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pyconv import dtypes
+from pyconv.devices import CPU, device
 from pyconv.engine.value import Value, from_host
 
 
@@ -41,6 +43,24 @@ class Cell:
     def holds_value_alone(self) -> bool:
         value = self.value
         return sys.getrefcount(value) == _ONE_OTHER_HOLDER
+
+
+class DeferredCell(Cell):
+    """A CPU tensor's elements that `make` can compute on any device. The CPU does so only if they are used there."""
+
+    __slots__ = ("make",)
+
+    def __init__(self, make: Callable[[device], Value]) -> None:
+        super().__init__(None)
+        self.make: Callable[[device], Value] | None = make
+
+    def __getattr__(self, name: str) -> NDArray[Any]:
+        make = self.make if name == "host" else None
+        if make is None:
+            raise AttributeError(name)
+        self.share(make(CPU).host())
+        self.make = None
+        return self.host
 
 
 def _count_with_one_other_holder() -> int:

@@ -63,7 +63,7 @@ class ImageReader(BatchReader):
     def read(self, indices: np.ndarray, rng: np.random.Generator, stop: Event) -> Raw:
         groups = [run(self.sizing, images_of(pixels, rng)) for pixels in self.groups(indices, stop)]
         if len(groups) > 1 and len({group.stored.shape[1:] for group in groups}) == 1:
-            groups = [groups[0].replaced(np.concatenate([group.stored for group in groups]), divisor=groups[0].divisor)]
+            groups = [groups[0].replaced(np.concatenate([group.stored for group in groups]), scaling=groups[0].scaling)]
         return [run(self.early, group) for group in groups], self.labels[indices].astype(np.int64)
 
     def batch(self, raw: Raw) -> Any:

@@ -8,10 +8,11 @@ import numpy as np
 from PIL import Image
 
 from pyconv._tensor import Tensor
+from pyconv.devices import is_gpu_in_use
 from pyconv.ops.base import tracks
 from pyconv.random import numpy_generator
 from pyconv.vision.transforms import kernels
-from pyconv.vision.transforms.kernels import Pixels
+from pyconv.vision.transforms.kernels import Pixels, Scaling
 
 Kind = Literal["pil", "array", "tensor"]
 _KIND_NAMES = {"pil": "a PIL image", "array": "a NumPy array", "tensor": "a tensor"}
@@ -34,7 +35,7 @@ class Images:
         rng: np.random.Generator | None = None,
     ) -> None:
         self.stored = pixels
-        self.divisor = 1  # of `stored`: ToTensor leaves its division for Normalize to do in the same pass
+        self.scaling: Scaling | None = None  # of `stored` bytes: ToTensor and Normalize wait, to be one pass
         self.kind = kind
         self.mode = mode  # Pillow's
         self.palette: Any = None
@@ -75,8 +76,8 @@ class Images:
 
     @property
     def pixels(self) -> Pixels:
-        if self.divisor != 1:
-            self.stored, self.divisor = kernels.scale(self.stored, self.divisor, 0, 1), 1
+        if self.scaling:
+            self.stored, self.scaling = kernels.scale(self.stored, self.scaling), None
         return self.stored
 
     @property
@@ -105,7 +106,7 @@ class Images:
 
     def replaced(self, pixels: Pixels, **changes: Any) -> Images:
         images = object.__new__(Images)
-        images.__dict__ = {**vars(self), "stored": pixels, "divisor": 1, "source": None, **changes}
+        images.__dict__ = {**vars(self), "stored": pixels, "scaling": None, "source": None, **changes}
         return images
 
     def overwritten(self, result: Images) -> Images:
@@ -117,6 +118,8 @@ class Images:
 
     def tensor(self) -> Tensor:
         """All the images, of shape (N, C, H, W)."""
+        if self.scaling and isinstance(self.stored, np.ndarray) and is_gpu_in_use():
+            return kernels.scale_on_demand(self.stored, self.scaling)
         pixels = self.pixels
         if isinstance(pixels, Tensor):
             return pixels.permute(0, 3, 1, 2)

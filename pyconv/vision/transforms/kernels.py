@@ -10,7 +10,7 @@ import enum
 import functools
 import math
 import threading
-from typing import Any
+from typing import Any, NamedTuple
 
 import _pyconv
 import numpy as np
@@ -18,11 +18,14 @@ from numpy.typing import ArrayLike
 
 from pyconv import dtypes
 from pyconv._tensor import Tensor
-from pyconv.devices import CPU
+from pyconv.devices import CPU, device
 from pyconv.engine.layout import dense_strides
-from pyconv.engine.lowering import Array, Builder
-from pyconv.engine.op import Meta, Op
-from pyconv.ops.base import apply, tracks
+from pyconv.engine.lowering import CHANNELS_FIRST, Array, Builder
+from pyconv.engine.op import Meta, Op, checked
+from pyconv.engine.recorder import record
+from pyconv.engine.value import Value, from_host
+from pyconv.ops.base import apply, handle, tracks
+from pyconv.ops.storage import DeferredCell
 
 Pixels = np.ndarray | Tensor
 
@@ -78,16 +81,56 @@ def erase(x: Pixels, boxes: ArrayLike, fill: Any) -> Pixels:
     return _run("image_erase", x, x.shape[1:], boxes, fill if np.ndim(fill) == 4 else _color(x, fill))
 
 
-def scale(x: Pixels, divisor: float, mean: Any, std: Any) -> Pixels:
+class Scaling(NamedTuple):
     """`(x / divisor - mean) / std`, with a mean and deviation for each channel or one for all."""
-    channels = x.shape[3]
+
+    divisor: float
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+
+    def table(self, channels: int) -> np.ndarray:
+        table = np.empty((1, 1 + 2 * channels))
+        table[0, 0], table[0, 1 : 1 + channels], table[0, 1 + channels :] = self
+        return table
+
+
+FROM_BYTES = Scaling(255, (0,), (1,))
+
+
+def scale(x: Pixels, scaling: Scaling) -> Pixels:
     if isinstance(x, Tensor):  # as arithmetic, it has a gradient and fuses with its neighbours
-        x = x if divisor == 1 else x / divisor
-        centre, spread = (Tensor._adopt(np.array(values, np.float64)).to(x.device, x.dtype) for values in (mean, std))
+        x = x if scaling.divisor == 1 else x / scaling.divisor
+        centre, spread = (Tensor._adopt(np.array(values, np.float64)).to(x.device, x.dtype) for values in scaling[1:])
         return (x - centre) / spread
-    table = np.empty((1, 1 + 2 * channels))
-    table[0, 0], table[0, 1 : 1 + channels], table[0, 1 + channels :] = divisor, mean, std
-    return _run("image_scale", x, x.shape[1:], table)
+    return _run("image_scale", x, x.shape[1:], scaling.table(x.shape[3]))
+
+
+def scale_on_demand(pixels: np.ndarray, scaling: Scaling) -> Tensor:
+    """A CPU tensor (N, C, H, W) of scaled bytes. If it moves to a GPU unused, the bytes travel, and are scaled there."""
+
+    def make(place: device) -> Value:
+        if place is CPU:
+            return from_host(np.asarray(scale(pixels, scaling)).transpose(CHANNELS_FIRST), dtypes.float32, copy=False)
+        inputs = from_host(pixels, dtypes.uint8, place, copy=False), _table_on(place, scaling, pixels.shape[3])
+        return record(_ScaleBytes(), inputs, (), place)[0]
+
+    shape = tuple(pixels.shape[dim] for dim in CHANNELS_FIRST)
+    return handle(DeferredCell(make), checked(Meta(shape, dtypes.float32, CPU)))
+
+
+@functools.lru_cache(maxsize=16)
+def _table_on(place: device, scaling: Scaling, channels: int) -> Value:
+    return from_host(scaling.table(channels), dtypes.float64, place, copy=False)
+
+
+class _ScaleBytes(Op):
+    def infer(self, pixels: Meta, table: Meta) -> Meta:
+        return pixels.like(tuple(pixels.shape[dim] for dim in CHANNELS_FIRST), dtypes.float32)
+
+    def lower(self, b: Builder, pixels: Array, table: Array) -> Array:
+        y = b.empty(pixels.shape, dtypes.float32)
+        b.emit("image_scale", {"x": b.dense(pixels), "table": table}, {"y": y})
+        return y.permute(CHANNELS_FIRST)
 
 
 def dtype_of(x: Pixels) -> dtypes.dtype:

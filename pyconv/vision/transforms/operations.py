@@ -235,7 +235,7 @@ def convert_color(images: Images, to_hsv: bool) -> Images:
 
 
 def normalize(images: Images, mean: Any, std: Any) -> Images:
-    if images.divisor == 1 and not kernels.dtype_of(images.stored).is_floating_point:
+    if not images.scaling and not kernels.dtype_of(images.stored).is_floating_point:
         raise TypeError(f"Normalize expects a floating-point image, got {kernels.dtype_of(images.stored).name}")
     mean, std = (
         np.asarray(values.tolist() if isinstance(values, Tensor) else values).ravel() for values in (mean, std)
@@ -247,7 +247,10 @@ def normalize(images: Images, mean: Any, std: Any) -> Images:
         )
     if 0 in std.tolist():
         raise ValueError("Normalize: a standard deviation is zero")
-    return images.replaced(kernels.scale(images.stored, images.divisor, mean, std))
+    scaling = kernels.Scaling(1, tuple(mean.tolist()), tuple(std.tolist()))
+    if images.scaling == kernels.FROM_BYTES:
+        return images.replaced(images.stored, scaling=scaling._replace(divisor=images.scaling.divisor))
+    return images.replaced(kernels.scale(images.pixels, scaling))
 
 
 def erase(images: Images, boxes: ArrayLike, values: Any) -> Images:
@@ -269,7 +272,7 @@ def to_dtype(images: Images, target: dtypes.dtype, scale: bool) -> Images:
     source = kernels.dtype_of(images.pixels)
     pixels: Any = images.pixels
     if scale and (source, target) == (dtypes.uint8, dtypes.float32):
-        return images.replaced(pixels, divisor=255)
+        return images.replaced(pixels, scaling=kernels.FROM_BYTES)
     if scale and source != target:
         old, new = (1 if kind.is_floating_point else int(np.iinfo(kind.name).max) for kind in (source, target))
         if new > 2**31:
