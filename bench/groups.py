@@ -22,6 +22,7 @@ class Group:
 
 GROUPS = {
     "training": Group("Training step", "training.rows", "ms", MODES),
+    "bf16": Group("Training step under bfloat16 autocast", "training.bf16_rows", "ms", MODES),
     "inference": Group("Inference", "inference.rows", "ms", MODES | {"onnxruntime": "ONNX Runtime"}),
     "epoch": Group("Import, an epoch and a test", "processes.epoch_rows", "s", MODES),
     "scripts": Group("A step of an unedited script", "processes.script_rows", "ms", MODES),

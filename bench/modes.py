@@ -4,7 +4,8 @@
 graph for the whole call. "compiled" adds torch.compile, which for inference also freezes the weights.
 """
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
@@ -21,6 +22,7 @@ from bench.timing import Entry, Options
 class Mode:
     name: str
     device: str
+    bf16: bool = False
 
     @property
     def lib(self) -> ModuleType:
@@ -38,6 +40,16 @@ class Mode:
         """Set PyTorch's global switches for the work that follows."""
         torch.backends.cudnn.benchmark = self.graphed
         torch.set_float32_matmul_precision("high" if self.graphed else "highest")
+
+    @contextlib.contextmanager
+    def exactly(self) -> Iterator[None]:
+        """Without TF32, for steps whose gradients are checked: its rounding alone moves those of VGG-16 by a sixth."""
+        cudnn = self.lib.backends.cudnn
+        before, cudnn.allow_tf32 = cudnn.allow_tf32, False
+        try:
+            yield
+        finally:
+            cudnn.allow_tf32 = before
 
     def tensor(self, array: np.ndarray) -> Any:
         tensor = self.lib.tensor(array, device=self.device)
@@ -78,10 +90,10 @@ class Mode:
         return Entry(run, results, pyconv.engine.flush) if self.name == "pyconv" else Entry(run, results)
 
 
-def modes(options: Options, compiled: bool = True) -> list[Mode]:
+def modes(options: Options, compiled: bool = True, bf16: bool = False) -> list[Mode]:
     torch.compiler.reset()  # past a few variants of one function, it would quietly stop compiling
     names = ["pyconv", "default", "tuned"] + ["compiled"] * (compiled and options.compile)
-    return [Mode(name, options.device) for name in names]
+    return [Mode(name, options.device, bf16) for name in names]
 
 
 def starting_state(work: Workload) -> dict[str, np.ndarray]:

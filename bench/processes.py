@@ -16,7 +16,7 @@ from bench.timing import Figures, Options, Rows, check
 
 FOLDER = Path(__file__).parent
 LIBRARIES = {"pyconv": "pyconv", "default": "torch"}
-EPOCHS = {  # the data set, and the part of it that is used
+EPOCHS = {  # the data set, and the part of it that the CPU uses
     "mnist_small": ("MNIST", 1),
     "mnist_deep": ("MNIST", 1),
     "fashion": ("FashionMNIST", 1),
@@ -60,6 +60,8 @@ def measure_script(name: str, options: Options) -> Figures:
 
 def start_rows(options: Options) -> Rows:
     chosen = [("fashion", 32), ("cifar10", 64), ("cifar10", 640), ("resnet18", 128)]
+    if options.device == "cuda":
+        chosen = [*((name, work.batch) for name, work in REFERENCE.items()), ("cifar10", 640)]
     return {"import": measure_import} | {
         f"first step of {network}, batch {batch}": partial(measure_program, network, batch, options)
         for network, batch in chosen
@@ -67,11 +69,12 @@ def start_rows(options: Options) -> Rows:
 
 
 def epoch_rows(options: Options) -> Rows:
+    epochs = EPOCHS if options.device == "cpu" else {network: (name, 1) for network, (name, _) in EPOCHS.items()}
     return {
         f"{network} on {f'1/{every} of ' * (every > 1)}{name}": partial(
             measure_program, network, REFERENCE[network].batch, options, (name, every)
         )
-        for network, (name, every) in EPOCHS.items()
+        for network, (name, every) in epochs.items()
         if options.data
     }
 

@@ -63,20 +63,29 @@ def main() -> None:
         return data.DataLoader(dataset, args.batch, shuffle=train)
 
     if args.data:
-        losses = [step(x, y) for x, y in loader(train=True)]
+        batches, began = loader(train=True), time.perf_counter()
+        losses = [step(x, y) for x, y in batches]
+        epoch_seconds = time.perf_counter() - began
         model.eval()
         with torch.no_grad():
             test = loader(train=False)
             correct = sum((model(x.to(args.device)).argmax(1) == y.to(args.device)).sum().item() for x, y in test)
         figures = {"loss": sum(losses) / len(losses), "accuracy": correct / len(test.dataset)}
-        figures["seconds"] = time.perf_counter() - start
+        figures |= {"seconds": time.perf_counter() - start, "training_seconds": epoch_seconds}
     else:
         import numpy as np
 
         x = torch.from_numpy(np.random.default_rng(0).random((args.batch, *work.image), np.float32))
         y = torch.arange(args.batch) % 10
-        figures = {"loss": step(x, y), "seconds": time.perf_counter() - start}
+        began, loss = time.perf_counter(), step(x, y)
+        figures = {
+            "loss": loss,
+            "seconds": time.perf_counter() - start,
+            "training_seconds": time.perf_counter() - began,
+        }
         step(x, y), step(x, y)
+    if args.device != "cpu":
+        figures["device_megabytes"] = torch.cuda.max_memory_allocated() / 2**20
     print(json.dumps(figures | {"megabytes": peak_megabytes()}))
 
 

@@ -9,7 +9,11 @@ from bench.results import PEERS, Results, speedups
 from bench.timing import Figures
 
 UNITS = {"s": 1, "ms": 1e3, "µs": 1e6}
-EXTRAS = {"megabytes": ("peak MB", "{:,.0f}"), "accuracy": ("accuracy", "{:.3f}")}
+EXTRAS = {
+    "megabytes": ("peak MB", "{:,.0f}"),
+    "device_megabytes": ("peak MB on the GPU", "{:,.0f}"),
+    "accuracy": ("accuracy", "{:.3f}"),
+}
 
 
 def number(value: float) -> str:

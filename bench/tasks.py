@@ -78,9 +78,13 @@ def _entry(mode: Mode, loss_of: Any, parameters: list[Any]) -> Entry:
         return loss
 
     step = mode.capture(plain_step)
-    loss = step().item()
-    grads = np.concatenate([array_of(each.grad).ravel() for each in parameters])
-    return mode.entry(step, () if mode.tuned else [loss, grads, step().item()])
+    if mode.tuned:
+        step()
+        return mode.entry(step)
+    with mode.exactly():
+        loss = step().item()
+        grads = np.concatenate([array_of(each.grad).ravel() for each in parameters])
+        return mode.entry(step, [loss, grads, step().item()])
 
 
 def _placed(mode: Mode, model: Any) -> Any:

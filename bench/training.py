@@ -29,12 +29,20 @@ def entry(mode: Mode, work: Workload, state: dict[str, np.ndarray]) -> Entry:
         options["capturable"] = True
     model, criterion = mode.model(work, state), nn.CrossEntropyLoss()
     optimizer = work.optimizer_for(mode.lib, model, **options)
-    forward = mode.compile(lambda x, y: criterion(model(x), y))
+
+    def exact_loss(x: Any, y: Any) -> Any:
+        return criterion(model(x), y)
+
+    def bf16_loss(x: Any, y: Any) -> Any:
+        with mode.lib.autocast(mode.device, mode.lib.bfloat16):
+            return exact_loss(x, y)
+
+    forward = mode.compile(bf16_loss if mode.bf16 else exact_loss)
     update = mode.compile(optimizer.step) if compiled_update else optimizer.step
 
-    def plain_step(x: Any, y: Any) -> Any:
+    def plain_step(x: Any, y: Any, loss_of: Any = forward) -> Any:
         optimizer.zero_grad()
-        loss = forward(x, y)
+        loss = loss_of(x, y)
         loss.backward()
         update()
         return loss
@@ -48,19 +56,25 @@ def entry(mode: Mode, work: Workload, state: dict[str, np.ndarray]) -> Entry:
     dropouts = {layer: layer.p for layer in model.modules() if isinstance(layer, nn.Dropout)}
     for layer in dropouts:
         layer.p = 0.0
-    results = [step(images[0], labels[0]).item()]
-    results.append(np.concatenate([array_of(p.grad).ravel() for p in model.parameters()]))
-    results.append(step(images[0], labels[0]).item())
+    results = [forward(images[0], labels[0]).item()]
+    with mode.exactly():
+        results.append(plain_step(images[0], labels[0], exact_loss).item())
+        results.append(np.concatenate([array_of(p.grad).ravel() for p in model.parameters()]))
+        results.append(plain_step(images[0], labels[0], exact_loss).item())
     for layer, rate in dropouts.items():
         layer.p = rate
     return mode.entry(lambda: step(*next(batches)), results)
 
 
-def measure(work: Workload, options: Options, compiled: bool = True) -> Figures:
+def measure(work: Workload, options: Options, compiled: bool = True, bf16: bool = False) -> Figures:
     state = starting_state(work)
-    return race(
-        {mode.name: entry(mode, work, state) for mode in modes(options, compiled)}, TOLERANCE, 0.6 * options.effort
-    )
+    entries = {mode.name: entry(mode, work, state) for mode in modes(options, compiled, bf16)}
+    return race(entries, TOLERANCE, 0.6 * options.effort)
+
+
+def bf16_rows(options: Options) -> Rows:
+    chosen = REFERENCE if options.device == "cuda" else {}
+    return {f"{name}, batch {work.batch}": partial(measure, work, options, bf16=True) for name, work in chosen.items()}
 
 
 def rows(options: Options) -> Rows:
