@@ -18,7 +18,7 @@ class Epilogue {
   template <class Product>
   void set_clamp(Product& tile) const {
     tile.clamp = clamps();
-    if (activation_.kind == Activation::kRelu6) tile.ceiling = 6;
+    tile.ceiling = activation_.kind == Activation::kRelu6 ? 6 : std::numeric_limits<float>::infinity();
   }
 
   void activate(float* values, int64_t rows, int64_t columns, int64_t stride) const {

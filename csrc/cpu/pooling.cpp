@@ -10,14 +10,26 @@
 namespace pyconv::PYCONV_TARGET {
 namespace {
 
+// Along one axis, a window that covers an input: its parts of the offset in dy and of the number of a winner.
+struct Cover {
+  int64_t offset, output;
+  int winner;
+};
+
 // One axis's window arithmetic, done once.
 struct AxisTable {
-  std::vector<Taps> taps;         // of each output
-  std::vector<Interval> windows;  // over each input
+  std::vector<Taps> taps;  // of each output
+  std::vector<Cover> covers;
+  std::vector<int64_t> starts = {0};  // of each input's covers
 
-  explicit AxisTable(const WindowAxis& axis) {
+  AxisTable(const WindowAxis& axis, bool with_covers, int64_t floats, int64_t winners) {
     for (int64_t i = 0; i < axis.output; ++i) taps.push_back(axis.taps(i));
-    for (int64_t i = 0; i < axis.input; ++i) windows.push_back(axis.windows(i));
+    for (int64_t i = 0; with_covers && i < axis.input; ++i) {
+      const Interval windows = axis.windows(i);
+      for (int64_t j = windows.begin; j < windows.end; ++j)
+        covers.push_back({j * floats, j, int((i - taps[j].origin) * winners)});
+      starts.push_back(covers.size());
+    }
   }
 };
 
@@ -25,7 +37,8 @@ struct Pool {
   Window window;
   int64_t C;
   const Taps *row_taps, *column_taps;
-  const Interval *row_windows, *column_windows;
+  const Cover *row_covers, *column_covers;
+  const int64_t *row_starts, *column_starts;
   float *map, *pooled;
   uint8_t* winners;
   bool wide;  // the winners are 32-bit integers
@@ -51,12 +64,20 @@ struct Contest {
   }
 };
 
-// Calls body(vectors, c, lanes) over the channels, with `vectors` a compile-time 4 or 1.
+// Calls body(vectors, c, lanes) over the channels, with `vectors` a compile-time 1 to 4, of which the last has `lanes`.
 template <class Body>
 PYCONV_INLINE void for_channels(int64_t C, const Body& body) {
-  int64_t c = 0;
-  for (; c + 4 * kLanes <= C; c += 4 * kLanes) body(std::integral_constant<int, 4>(), c, kLanes);
-  for (; c < C; c += kLanes) body(std::integral_constant<int, 1>(), c, int(std::min<int64_t>(C - c, kLanes)));
+  for (int64_t c = 0; c < C; c += 4 * kLanes) {
+    const int left = std::min<int64_t>(C - c, 4 * kLanes), lanes = (left - 1) % kLanes + 1;
+    if (left > 3 * kLanes)
+      body(std::integral_constant<int, 4>(), c, lanes);
+    else if (left > 2 * kLanes)
+      body(std::integral_constant<int, 3>(), c, lanes);
+    else if (left > kLanes)
+      body(std::integral_constant<int, 2>(), c, lanes);
+    else
+      body(std::integral_constant<int, 1>(), c, lanes);
+  }
 }
 
 template <bool kMax>
@@ -71,7 +92,8 @@ void pool_rows(const Pool pool, Range rows) {
       const int64_t corner = top + column.origin * C, out = (index * across.output + q) * C;
       const float share = kMax ? 0 : 1.f / pool.window.count(row, column);
       const Contest start{splat(-INFINITY), IVec{} + int(pool.window.winner(row.begin, column.begin))};
-      for_channels(C, [&](auto vectors, int64_t c, int lanes) PYCONV_LOOP_BODY {
+      for_channels(C, [&](auto vectors, int64_t c, int last_lanes) PYCONV_LOOP_BODY {
+        const auto lanes = [=](int v) { return v + 1 < vectors ? kLanes : last_lanes; };
         Contest contests[vectors];
         Vec totals[vectors] = {};
         for (Contest& contest : contests) contest = start;
@@ -81,15 +103,15 @@ void pool_rows(const Pool pool, Range rows) {
             const float* from = pool.map + (corner + r * row_step + s * column_step + c);
             for (int v = 0; v < vectors; ++v) {
               prefetch(from + v * kLanes, down.stride * line);
-              const Vec value = load(from + v * kLanes, lanes);
+              const Vec value = load(from + v * kLanes, lanes(v));
               kMax ? contests[v].offer(value, int(pool.window.winner(r, s))) : void(sums[v] += value);
             }
           }
           for (int v = 0; v < vectors; ++v) totals[v] += sums[v];
         }
         for (int v = 0; v < vectors; ++v) {
-          store(pool.pooled + out + c + v * kLanes, kMax ? contests[v].best : totals[v] * share, lanes);
-          if (kMax && pool.winners) pool.store_winners(out + c + v * kLanes, contests[v].winner, lanes);
+          store(pool.pooled + out + c + v * kLanes, kMax ? contests[v].best : totals[v] * share, lanes(v));
+          if (kMax && pool.winners) pool.store_winners(out + c + v * kLanes, contests[v].winner, lanes(v));
         }
       });
     }
@@ -101,42 +123,54 @@ void unpool_rows(const Pool pool, Range rows) {
   const WindowAxis down = pool.window.rows, across = pool.window.columns;
   const int64_t C = pool.C;
   for (int64_t index = rows.begin; index < rows.end; ++index) {
-    const int64_t h = index % down.input, first_row = index / down.input * down.output;
-    const Interval above = pool.row_windows[h];
-    for (int64_t w = 0; w < across.input; ++w) {
-      const Interval beside = pool.column_windows[w];
-      for_channels(C, [&](auto vectors, int64_t c, int lanes) PYCONV_LOOP_BODY {
+    const int64_t h = index % down.input;
+    const float* const gradient = pool.pooled;
+    const int64_t image = index / down.input * down.output * across.output * C;
+    const Cover *const above = pool.row_covers + pool.row_starts[h], *const above_end =
+                                                                         pool.row_covers + pool.row_starts[h + 1];
+    float* dx = pool.map + index * across.input * C;
+    for (int64_t w = 0; w < across.input; ++w, dx += C) {
+      const Cover *const beside = pool.column_covers + pool.column_starts[w], *const beside_end =
+                                                                                  pool.column_covers +
+                                                                                  pool.column_starts[w + 1];
+      for_channels(C, [&](auto vectors, int64_t c, int last_lanes) PYCONV_LOOP_BODY {
+        const auto lanes = [=](int v) { return v + 1 < vectors ? kLanes : last_lanes; };
         Vec sums[vectors] = {};
-        for (int64_t p = above.begin; p < above.end; ++p)
-          for (int64_t q = beside.begin; q < beside.end; ++q) {
-            const Taps &row = pool.row_taps[p], &column = pool.column_taps[q];
-            const int64_t at = ((first_row + p) * across.output + q) * C + c;
-            const int tap = int(pool.window.winner(h - row.origin, w - column.origin));
-            const float share = kMax ? 0 : 1.f / pool.window.count(row, column);
+        for (const Cover* row = above; row != above_end; ++row) {
+          for (const Cover* column = beside; column != beside_end; ++column) {
+            const int64_t at = image + row->offset + column->offset + c;
+            const float share =
+                kMax ? 0 : 1.f / pool.window.count(pool.row_taps[row->output], pool.column_taps[column->output]);
             for (int v = 0; v < vectors; ++v) {
-              const Vec dy = load(pool.pooled + at + v * kLanes, lanes);
+              const Vec dy = load(gradient + at + v * kLanes, lanes(v));
               if (kMax)
-                sums[v] = pool.load_winners(at + v * kLanes, lanes) == tap ? sums[v] + dy : sums[v];
+                sums[v] = pool.load_winners(at + v * kLanes, lanes(v)) == row->winner + column->winner ? sums[v] + dy
+                                                                                                       : sums[v];
               else
                 sums[v] += dy * share;
             }
           }
-        for (int v = 0; v < vectors; ++v)
-          store(pool.map + (index * across.input + w) * C + c + v * kLanes, sums[v], lanes);
+        }
+        for (int v = 0; v < vectors; ++v) {
+          prefetch_to_write(dx + c + v * kLanes, kAhead);
+          store(dx + c + v * kLanes, sums[v], lanes(v));
+        }
       });
     }
   }
 }
 
-// The gradient of windows that tile the input exactly, where each pixel of dy is read once.
+// The gradient of windows that lie side by side, where each pixel of dy is read once. What they leave over gets zeros.
 template <bool kMax>
 void spread_rows(const Pool pool, Range rows) {
-  const int64_t C = pool.C, R = pool.window.rows.kernel, S = pool.window.columns.kernel, Q = pool.window.columns.output;
+  const WindowAxis down = pool.window.rows, across = pool.window.columns;
+  const int64_t C = pool.C, R = down.kernel, S = across.kernel, Q = across.output;
   const float share = 1.f / pool.window.count(pool.row_taps[0], pool.column_taps[0]);
-  float* dx = pool.map + rows.begin * Q * S * C;
   for (int64_t index = rows.begin; index < rows.end; ++index) {
-    const int first_tap = int(index % R * S);
-    for (int64_t at = index / R * Q * C, end = at + Q * C; at < end; at += C, dx += S * C)
+    const int64_t h = index % down.input, first = (index / down.input * down.output + h / R) * Q * C;
+    const int first_tap = int(h % R * S);
+    float *dx = pool.map + index * across.input * C, *const end = dx + across.input * C;
+    for (int64_t at = first; h / R < down.output && at < first + Q * C; at += C, dx += S * C)
       for_vectors(0, C, [&](int64_t c, int lanes) PYCONV_LOOP_BODY {
         const Vec dy = load(pool.pooled + at + c, lanes);
         const IVec column = kMax ? pool.load_winners(at + c, lanes) - first_tap : IVec{};
@@ -145,24 +179,30 @@ void spread_rows(const Pool pool, Range rows) {
           store(dx + s * C + c, kMax ? (column == s ? dy : Vec{}) : dy * share, lanes);
         }
       });
+    std::fill(dx, end, 0.f);
   }
 }
 
 bool tiles(const WindowAxis& axis) {
-  return !axis.adaptive && !axis.padding && axis.stride == axis.kernel && axis.output * axis.kernel == axis.input;
+  return !axis.adaptive && !axis.padding && axis.stride == axis.kernel && axis.output * axis.kernel <= axis.input;
 }
 
 Launch launch_rows(const Call& call, const PoolCall& pool, const Operand& result, void (*run)(Pool, Range)) {
   if (pool.map.dtype != DType::Float32 || pool.indices) return {};
   const int64_t rows = pool.batch * result.shape[1];
   const int threads = streaming_threads(pool.map.size(), call.threads);
-  return [=, down = AxisTable(pool.window.rows), across = AxisTable(pool.window.columns)](const Frame& frame) {
+  const bool gathers = run == unpool_rows<true> || run == unpool_rows<false>;
+  const AxisTable down(pool.window.rows, gathers, pool.window.columns.output * pool.channels, pool.window.winner(1, 0));
+  const AxisTable across(pool.window.columns, gathers, pool.channels, pool.window.winner(0, 1));
+  return [=](const Frame& frame) {
     const Pool data{pool.window,
                     pool.channels,
                     down.taps.data(),
                     across.taps.data(),
-                    down.windows.data(),
-                    across.windows.data(),
+                    down.covers.data(),
+                    across.covers.data(),
+                    down.starts.data(),
+                    across.starts.data(),
                     frame.data<float>(pool.map),
                     frame.data<float>(pool.pooled),
                     frame.data<uint8_t>(pool.winners),

@@ -50,4 +50,5 @@ def _signature(step: Step) -> str:
         for arrays in (step.reads, step.writes)
     )
     fused = [step.attributes.get(name, "none") for name in ("activation", "pool")]
+    fused += ["skip_zeros"] * step.attributes.get("skip_zeros", 0)
     return f"{reads} -> {writes}" + "".join(f" +{name}" for name in fused if name != "none")

@@ -19,6 +19,8 @@ from pyconv.ops.writes import store_value
 if TYPE_CHECKING:
     from pyconv._tensor import Tensor
 
+_SMOOTH = ("tanh", "sigmoid", "silu", "gelu")
+
 
 def _check(x: Meta, **vectors: Meta | None) -> None:
     if len(x.shape) < 2 or not x.dtype.is_floating_point:
@@ -151,7 +153,9 @@ class BatchNormGrad(_Normalisation):
         kind = dtypes.arithmetic(x.dtype)
         dx = new_map(b, b.result(0), kind, x) if b.wanted(0) else None
         dweight, dbias = (b.empty(x.shape[1:2], kind) if b.wanted(index) else None for index in (1, 2))
-        dresidual = new_map(b, b.result(3), kind, dy) if b.wanted(3) else None
+        # The CPU's second pass reads this instead of working out a costly slope again.
+        costly = b.device.type == "cpu" and self.pool == "none" and self.activation.function in _SMOOTH
+        dresidual = new_map(b, b.result(3), kind, dy) if b.wanted(3) or (costly and dx) else None
         reads = _reads(b, x, *others) | {"dy": as_map(b, dy, kind), "winners": as_map(b, winners)}
         writes = {"dx": as_map(b, dx), "dweight": dweight, "dbias": dbias, "dresidual": as_map(b, dresidual)}
         b.emit("batch_norm_grad", reads, writes, self.attributes)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from pyconv import dtypes
 from pyconv.engine.lowering import Array, Builder
 from pyconv.engine.settings import settings
-from pyconv.ops import conv_strips, conv_winograd
+from pyconv.ops import conv_skipping, conv_strips, conv_winograd
 from pyconv.ops.base import Pair
 
 WEIGHT_ORDER = (2, 3, 1, 0)  # (K,C,R,S) is stored as (R,S,C,K)
@@ -53,7 +53,10 @@ def direct(b: Builder, call: ConvPass) -> None:
 def _on_cpu(b: Builder, call: ConvPass) -> None:
     if conv_strips.emit(b, call):
         return
-    if choice := conv_winograd.choose(call):
+    choice, skipping = conv_winograd.choose(call), conv_skipping.estimate(b, call)
+    if skipping and (not choice or skipping < choice.time):
+        direct(b, call._replace(attributes=call.attributes | {"skip_zeros": 1}))
+    elif choice:
         conv_winograd.emit(b, call, choice)
     else:
         direct(b, call)

@@ -3,11 +3,15 @@
 from dataclasses import dataclass, replace
 from functools import cache
 
+import _pyconv
 import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
 from kernels.raw_plan import run_kernel
+
+import pyconv
+from pyconv.ops import conv_skipping
 
 ACTIVATIONS = {
     "none": lambda y: y,
@@ -42,6 +46,7 @@ class Layer:
     tile: tuple | None = None  # runs the Winograd kernels instead
     algorithm: str = "implicit_gemm"  # on a GPU
     tf32: bool = False
+    skip_zeros: bool = False  # and half of x is zeros
     wgmma: str = "never"
 
     @property
@@ -53,6 +58,7 @@ class Layer:
         attributes = {name: getattr(self, name) for name in ("stride", "dilation", "output", "groups", "pool")}
         attributes |= {"padding": self.padding[::2], "activation": self.activation, "slope": 0.2}
         attributes |= {"algorithm": self.algorithm, "tf32": int(self.tf32), "wgmma": self.wgmma}
+        attributes["skip_zeros"] = int(self.skip_zeros)
         if self.tile:
             kernel, attributes["tile"] = kernel.replace("conv", "winograd"), self.tile
         run_kernel(target, kernel, inputs, outputs, attributes, threads=self.threads)
@@ -138,6 +144,8 @@ def reference(layer):
 
     depth = layer.inputs // layer.groups
     x = draw("x", layer.batch, *layer.image, layer.inputs)
+    if layer.skip_zeros:
+        x, given["x"] = x.relu(), given["x"].clip(0)
     w = draw("w", *layer.taps, depth, layer.outputs, scale=2 / np.sqrt(depth * np.prod(layer.taps)))
     padded = F.pad(x.permute(0, 3, 1, 2), layer.padding[2:] + layer.padding[:2])
     conv = F.conv2d(padded, w.permute(3, 2, 0, 1), None, layer.stride, 0, layer.dilation, layer.groups)
@@ -205,8 +213,36 @@ def test_large_layers(target):
         check(target, layer)
 
 
+def test_skipping_zeros(target):
+    if target in ("cuda", "portable"):
+        pytest.skip("only the CPU's tuned kernels skip zeros")
+    pointwise = {"taps": (1, 1), "padding": (0, 0, 0, 0)}
+    for layer in [
+        *(replace(layer, pool="none") for layer in SMALL if layer.groups == 1),
+        Layer(3, (15, 17), 130, 170, **pointwise, activation="relu6", threads=3),
+        Layer(2, (9, 7), 150, 100, stride=(2, 2), **pointwise),
+        Layer(2, (21, 18), 100, 145, stride=(2, 2), activation="gelu"),
+    ]:
+        check(target, replace(layer, skip_zeros=True))
+
+
+def test_a_nan_that_meets_only_zeros_still_shows(target):
+    layer = Layer(2, (4, 4), 20, 90, extras=False, skip_zeros=True)
+    given = {name: array.copy() for name, array in reference(layer)[0].items()}
+    given["x"][1] = given["x"][..., 3] = given["dy"][..., 5] = 0
+    given["w"][1, 1, 3, 5] = given["dy"][1, 2, 2, 7] = np.nan
+    got = run_passes(target, layer, given)
+    assert np.isnan(got["y"][..., 5]).all() and np.isnan(got["dx"][..., 3]).all() and np.isnan(got["dw"][..., 7]).all()
+
+
 @pytest.mark.parametrize(
-    "layer", [Layer(3, (6, 6), 16, 5), Layer(3, (6, 6), 19, 19, groups=19), Layer(3, (6, 8), 1, 6)]
+    "layer",
+    [
+        Layer(3, (6, 6), 16, 5, skip_zeros=True),
+        Layer(3, (6, 6), 16, 5),
+        Layer(3, (6, 6), 19, 19, groups=19),
+        Layer(3, (6, 8), 1, 6),
+    ],
 )
 @pytest.mark.parametrize("pool", ["none", "max"])
 def test_nan_shows_and_stays_in_its_sample(target, layer, pool):
@@ -247,3 +283,25 @@ def test_mismatched_shapes_are_refused(target):
     given = reference(layer)[0]
     with pytest.raises(ValueError, match="does not match the geometry"):
         layer.run(target, "conv_forward", {"x": given["x"], "w": given["w"]}, {"y": np.empty((1, 4, 3, 3), np.float32)})
+
+
+def test_the_planner_skips_zeros_only_behind_a_relu(capsys):
+    if _pyconv.get_instruction_set() not in conv_skipping.LANES:
+        pytest.skip("narrower vectors never skip zeros")
+
+    def gradients(lib):
+        nn, rng = lib.nn, np.random.default_rng(0)
+        x, *weights = (
+            lib.tensor(rng.standard_normal(shape, np.float32) / 8, requires_grad=True)
+            for shape in ((2, 96, 9, 11), *[(96, 96, 1, 1)] * 3)
+        )
+        y = nn.functional.conv2d(nn.functional.conv2d(x, weights[0]).relu(), weights[1]).tanh()
+        nn.functional.conv2d(y, weights[2]).square().sum().backward()
+        return [each.grad for each in (x, *weights)]
+
+    got = []
+    pyconv.explain(lambda: got.extend(gradients(pyconv)))
+    skipping = [line.split()[2] for line in capsys.readouterr().out.splitlines() if "skip_zeros" in line]
+    assert skipping == ["conv_forward", "conv_weight_grad", "conv_input_grad"]
+    for ours, theirs in zip(got, gradients(torch)):
+        assert np.linalg.norm(ours.numpy() - theirs.numpy()) <= 1e-5 * np.linalg.norm(theirs.numpy())

@@ -295,12 +295,12 @@ class Convolution : Walk {
       const IVec first_lanes = groups.first_lanes();
       const auto run_line = [&](int64_t line, float* target, const float* next) {
         const int64_t channels = groups.targets();
-        Tile clamping;
-        epilogue_.set_clamp(clamping);
+        Results results = {nullptr, nullptr, data.scale, data.bias, slides.target_step * channels};
+        epilogue_.set_clamp(results);
         for_each_span(source, line, next, filter, first_lanes, tables, [&](Span& span, int64_t column, int64_t count) {
-          const float* addend = data.addend ? data.addend + line * line_floats + column * channels : nullptr;
-          kernels.convolve(span, {target + column * channels, addend, data.scale, data.bias,
-                                  slides.target_step * channels, count, clamping.clamp, clamping.ceiling});
+          if (data.addend) results.addend = data.addend + line * line_floats + column * channels;
+          results.target = target + column * channels, results.count = count;
+          kernels.convolve(span, results);
         });
         epilogue_.activate(target, 1, line_floats, line_floats);
       };

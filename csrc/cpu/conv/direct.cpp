@@ -11,6 +11,7 @@
 #include "cpu/conv/batched.h"
 #include "cpu/conv/depthwise.h"
 #include "cpu/conv/panels.h"
+#include "cpu/conv/skipping.h"
 #include "cpu/conv/sparse.h"
 #include "cpu/conv/tap_classes.h"
 #include "cpu/conv/thin.h"
@@ -328,6 +329,7 @@ Launch prepare_conv_forward(Call& call) {
   const ConvShape& shape = op.shape;
   if (op.dtype != DType::Float32 || shape.R * shape.S * shape.group_inputs() > kMaxDepth) return {};
   const Activation activation = parse_activation(call);
+  if (Launch skipping = prepare_skipping_forward(call, op, activation)) return skipping;
   if (Launch depthwise = prepare_depthwise_forward(call, op, activation)) return depthwise;
   if (Launch batched = prepare_batched_forward(call, op, activation)) return batched;
   if (Launch thin = prepare_thin_forward(call, op, activation)) return thin;
@@ -344,6 +346,7 @@ Launch prepare_conv_forward(Call& call) {
 Launch prepare_conv_input_grad(Call& call) {
   const ConvCall op(call, ConvPass::InputGrad);
   if (op.dtype != DType::Float32 || op.shape.R * op.shape.S * op.shape.group_outputs() > kMaxDepth) return {};
+  if (Launch skipping = prepare_skipping_input_grad(call, op)) return skipping;
   if (Launch depthwise = prepare_depthwise_input_grad(call, op)) return depthwise;
   if (Launch batched = prepare_batched_input_grad(call, op)) return batched;
   if (Launch sparse = prepare_sparse_input_grad(call, op)) return sparse;

@@ -10,6 +10,7 @@
 #include "cpu/conv/chunks.h"
 #include "cpu/conv/depthwise.h"
 #include "cpu/conv/panels.h"
+#include "cpu/conv/skipping.h"
 #include "cpu/conv/sparse.h"
 #include "cpu/conv/sums.h"
 #include "cpu/conv/thin.h"
@@ -231,6 +232,7 @@ void fold_wide(const ConvShape& shape, const Widening& widening, const Data& wid
 Launch prepare_conv_weight_grad(Call& call) {
   const ConvCall op(call, ConvPass::WeightGrad);
   if (op.dtype != DType::Float32) return {};
+  if (Launch skipping = prepare_skipping_weight_grad(call, op)) return skipping;
   if (Launch thin = prepare_thin_weight_grad(call, op)) return thin;
   if (Launch depthwise = prepare_depthwise_weight_grad(call, op)) return depthwise;
   if (Launch batched = prepare_batched_weight_grad(call, op)) return batched;

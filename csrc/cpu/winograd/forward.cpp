@@ -12,6 +12,8 @@ namespace pyconv::PYCONV_TARGET::winograd {
 namespace {
 
 constexpr int64_t kSharedFloats = 3 << 20;  // the shared operand should stay in the last-level cache
+constexpr int64_t kCopiedFloats =
+    192 << 10;  // a smaller filter is cheaper to transform again than to pass between cores
 constexpr int64_t kPackedRows = 64;
 
 // One run's memory.
@@ -42,7 +44,9 @@ class Forward {
     int64_t most_depth = 256;
     if (shares_filter_) {
       band_ = even_part(writes_, kBand, kLanes);
-      block_ = even_part(ceil_div(tiles_, threads_), filter_floats > (1 << 20) ? 48 : 24, unit_);
+      blocks_ = std::min(tiles_ / unit_, round_up(ceil_div(tiles_, filter_floats > (1 << 20) ? 48 : 24), threads_));
+      block_ = ceil_div(tiles_ / unit_, blocks_) * unit_;
+      copies_ = filter_floats <= kCopiedFloats ? threads_ : 1;
     } else {
       band_ = shared_band(writes_, threads_);
       const int64_t parts = best_parts(bands(), std::min<int64_t>(tiles_, 128), 12, threads_);
@@ -60,7 +64,7 @@ class Forward {
     own_floats_ = packed_floats_ + product_.c.floats + (shares_filter_ ? product_.a : product_.b).floats;
   }
 
-  size_t scratch_bytes() const { return (shared_floats_ + threads_ * own_floats_) * sizeof(float); }
+  size_t scratch_bytes() const { return (copies_ * shared_floats_ + threads_ * own_floats_) * sizeof(float); }
 
   void run(const Data& data) const { shares_filter_ ? run_with_shared_filter(data) : run_with_shared_tiles(data); }
 
@@ -71,7 +75,7 @@ class Forward {
   };
 
   Own own(const Data& data, int thread) const {
-    float* packed = data.scratch + shared_floats_ + thread * own_floats_;
+    float* packed = data.scratch + copies_ * shared_floats_ + thread * own_floats_;
     return {packed, packed + packed_floats_, packed + packed_floats_ + product_.c.floats};
   }
 
@@ -81,36 +85,54 @@ class Forward {
   Range columns_of(int64_t band) const { return piece(band * band_, band_, writes_); }
   Range rows_of(int64_t chunk) const { return piece(chunk * depth_, depth_, reads_); }
 
+  Range tiles_of(int64_t block) const {
+    const auto start = [&](int64_t i) { return split_at(tiles_ / unit_, std::min(i, blocks_), blocks_) * unit_; };
+    return {start(block), start(block + 1)};
+  }
+
+  // `part` counts the rows of all bands.
+  void transform_rows(const Data& data, Range part, int thread, float* filter) const {
+    for (int64_t at = part.begin, rows; at < part.end; at += rows) {
+      const int64_t band = at / reads_, row = at % reads_;
+      rows = std::min({part.end - at, reads_ - row, depth_ - row % depth_});
+      float* to = filter + (band * chunks() + row / depth_) * product_.b.floats;
+      transform_filter(data.filter, {row, row + rows}, columns_of(band), own(data, thread).packed,
+                       to + row % depth_ * product_.b.width);
+    }
+  }
+
   void run_with_shared_filter(const Data& data) const {
-    parallel(threads_, [&](int thread, int threads) {
-      const Range mine = share(bands() * reads_, thread, threads);
-      for (int64_t at = mine.begin, rows; at < mine.end; at += rows) {
-        const int64_t band = at / reads_, row = at % reads_;
-        rows = std::min({mine.end - at, reads_ - row, depth_ - row % depth_});
-        float* to = data.scratch + (band * chunks() + row / depth_) * product_.b.floats;
-        transform_filter(data.filter, {row, row + rows}, columns_of(band), own(data, thread).packed,
-                         to + row % depth_ * product_.b.width);
+    if (copies_ == 1) {
+      parallel(threads_, [&](int thread, int threads) {
+        transform_rows(data, share(bands() * reads_, thread, threads), thread, data.scratch);
+      });
+    }
+    Tasks tasks(blocks_, threads_);
+    parallel(tasks.threads(), [&](int thread, int) {
+      float* const filter = data.scratch + thread % copies_ * shared_floats_;
+      bool ready = copies_ == 1;
+      for (int64_t block; tasks.take(thread, block); ready = true) {
+        if (!ready) transform_rows(data, {0, bands() * reads_}, thread, filter);
+        run_block(data, block, filter, own(data, thread));
       }
     });
-    for_each_task(ceil_div(tiles_, block_), threads_, [&](int64_t block, int thread) {
-      const Own space = own(data, thread);
-      const Range tiles = piece(block * block_, block_, tiles_);
-      reader_.read(data.source, data.source_winners, tiles, {0, reads_}, product_.a, space.operand);
-      const int64_t steps = chunks() * algorithm_.points * product_.steps(length(tiles), band_);
-      Lookahead ahead;
-      ahead.first =
-          reader_.map().lookahead(data.source, piece(tiles.end, block_, tiles_), {0, reads_}, bands() * steps);
-      for (int64_t band = 0; band < bands(); ++band) {
-        ahead.second = writer_.map.lookahead(data.target.data, tiles, columns_of(band), steps);
-        for (int64_t chunk = 0; chunk < chunks(); ++chunk) {
-          product_.run(algorithm_, length(tiles), length(columns_of(band)), length(rows_of(chunk)),
-                       space.operand + chunk * product_.a.chunk,
-                       data.scratch + (band * chunks() + chunk) * product_.b.floats, space.products, chunk > 0, ahead,
-                       [](int) {});
-        }
-        writer_.write(space.products, product_.c, tiles, columns_of(band), data.target);
+  }
+
+  void run_block(const Data& data, int64_t block, const float* filter, const Own& space) const {
+    const Range tiles = tiles_of(block);
+    reader_.read(data.source, data.source_winners, tiles, {0, reads_}, product_.a, space.operand);
+    const int64_t steps = chunks() * algorithm_.points * product_.steps(length(tiles), band_);
+    Lookahead ahead;
+    ahead.first = reader_.map().lookahead(data.source, tiles_of(block + 1), {0, reads_}, bands() * steps);
+    for (int64_t band = 0; band < bands(); ++band) {
+      ahead.second = writer_.map.lookahead(data.target.data, tiles, columns_of(band), steps);
+      for (int64_t chunk = 0; chunk < chunks(); ++chunk) {
+        product_.run(algorithm_, length(tiles), length(columns_of(band)), length(rows_of(chunk)),
+                     space.operand + chunk * product_.a.chunk, filter + (band * chunks() + chunk) * product_.b.floats,
+                     space.products, chunk > 0, ahead, [](int) {});
       }
-    });
+      writer_.write(space.products, product_.c, tiles, columns_of(band), data.target);
+    }
   }
 
   void run_with_shared_tiles(const Data& data) const {
@@ -185,8 +207,9 @@ class Forward {
   int threads_;
 
   bool shares_filter_;
-  int64_t block_, depth_, band_;  // the rows, depth and columns of one product
-  int64_t round_ = 0;             // tiles that are shared at a time
+  int64_t block_, depth_, band_;     // the rows, depth and columns of one product
+  int64_t round_ = 0;                // tiles that are shared at a time
+  int64_t blocks_ = 0, copies_ = 1;  // of tiles, and of the filter, where that is shared
   Product product_;
   int64_t shared_floats_, packed_floats_, own_floats_;
 };
