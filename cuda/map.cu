@@ -11,7 +11,7 @@
 // clang-format off
 #define PYCONV_PACKED_OPS(X)                                                                              \
   X(add) X(sub) X(mul) X(div) X(maximum) X(minimum) X(eq) X(ne) X(lt) X(le) X(gt) X(ge) X(where) X(neg)   \
-  X(abs) X(sqrt) X(exp) X(tanh) X(sigmoid) X(relu) X(gate)
+  X(abs) X(sqrt) X(exp) X(tanh) X(sigmoid) X(relu) X(gate) X(leak)
 // clang-format on
 
 namespace pyconv::PYCONV_GPU {

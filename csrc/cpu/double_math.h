@@ -54,6 +54,15 @@ PYCONV_INLINE double log_to_degree(double x) {
 
 PYCONV_INLINE double exp_of_double(double x) { return exp_to_degree<13>(x); }
 
+PYCONV_INLINE double sigmoid_of_double(double x) { return 1 / (1 + exp_of_double(-x)); }
+
+PYCONV_INLINE double tanh_of_double(double x) {
+  const double twice = std::fabs(x) > 20 ? 40 : 2 * std::fabs(x);
+  const double n = twice * 1.4426950408889634 + kWholeRounder - kWholeRounder, r = twice - n * kLn2Head - n * kLn2Tail;
+  const double scale = two_to_the(n), growth = scale * (r + r * r * exp_series<2, 13>(r)) + (scale - 1);
+  return std::copysign(growth / (growth + 2), x);
+}
+
 PYCONV_INLINE double log_of_double(double x) {
   const bool denormal = x < 0x1p-1022;
   const double result = log_to_degree<21>(denormal ? x * 0x1p52 : x) - (denormal ? 52 * (kLn2Head + kLn2Tail) : 0);

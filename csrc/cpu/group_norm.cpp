@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "cpu/channel_sums.h"
+#include "cpu/sweep.h"
 #include "math/layer_checks.h"
 
 namespace pyconv::PYCONV_TARGET {
@@ -64,6 +65,8 @@ class GroupNorm {
     sharers_ = sharers > N ? sharers : 1;
     threads_ = sharers_ > 1 ? 1 : int(std::min<int64_t>(threads_, parts_));
     workspace_ = pixels_ > 1 ? kTables * walk(sharers_).table() + Sums::floats(walk(sharers_)) : 0;
+    workspace_ += backward ? 2 * round_up(C, 16) : 0;
+    streams_ = overflows_cache(x_.size() * sizeof(float)) && C % kLanes == 0;
     call.scratch_bytes = threads_ * workspace_ * sizeof(float);
   }
 
@@ -72,8 +75,10 @@ class GroupNorm {
       float* tables = static_cast<float*>(frame.scratch) + thread * workspace_;
       const Range parts = share(parts_, thread, threads);
       for (int64_t part = parts.begin; part < parts.end; ++part) {
-        float *dbias = sums_ ? frame.data<float>(sums_) + part * C : nullptr, *dweight = nullptr;
-        if (dbias) dweight = dbias + parts_ * C, std::fill_n(dbias, C, 0.f), std::fill_n(dweight, C, 0.f);
+        // Not in `sums` itself, whose rows share cache lines with those of other threads.
+        float* dbias = sums_ ? tables + workspace_ - 2 * round_up(C, 16) : nullptr;
+        float* dweight = sums_ ? dbias + round_up(C, 16) : nullptr;
+        if (dbias) std::fill_n(dbias, 2 * round_up(C, 16), 0.f);
         for (int64_t n = N * part / parts_; n < N * (part + 1) / parts_; ++n) {
           const Sample each = sample(frame, n);
           if (dbias) {
@@ -82,6 +87,9 @@ class GroupNorm {
             pixels_ > 1 ? map_forward(each, tables) : row_forward(each);
           }
         }
+        if (!dbias) continue;
+        std::copy_n(dbias, C, frame.data<float>(sums_) + part * C);
+        std::copy_n(dweight, C, frame.data<float>(sums_) + (parts_ + part) * C);
       }
     };
     sharers_ > 1 ? run(0, 1) : parallel(threads_, run);
@@ -161,24 +169,29 @@ class GroupNorm {
     measure_channels({walk, tables + kTables * walk.table()}, s.x, mean,
                      [&](int64_t, double own_mean, double own_squares) {
                        const double gap = own_mean - center;
-                       center += gap / ++joined;
+                       center += gap * (1.0 / ++joined);  // a division that need not wait for the last
                        squares += own_squares + pixels_ * gap * (own_mean - center);
                        if (joined < width_) return;
                        s.mean[group] = float(center), s.variance[group++] = float(squares / (pixels_ * width_));
                        center = squares = joined = 0;
                      });
     fill(walk, mean, [&](int64_t group, int64_t) { return s.mean[group]; });
-    fill(walk, scale, [&](int64_t group, int64_t c) { return inverse(s, group) * s.weight_of(c); });
+    for (int64_t g = 0; g < groups_; ++g) std::fill_n(scale + g * width_, width_, inverse(s, g));
+    walk.fill(scale, [&](int64_t c) { return scale[c] * s.weight_of(c); });
     walk.fill(shift, [&](int64_t c) { return s.bias ? s.bias[c] : 0; });
-    parallel(walk.threads, [&](int thread, int) { normalise(s, walk, tables, thread); });
+    const bool streams = streams_ && s.result != s.x && can_stream(s.result);
+    parallel(walk.threads, [&](int thread, int) { normalise(s, walk, tables, thread, streams); });
   }
 
-  static void normalise(const Sample s, const Walk walk, const float* mean, int thread) {
+  static void normalise(const Sample s, const Walk walk, const float* mean, int thread, bool streams) {
     const float *scale = mean + walk.table(), *shift = scale + walk.table();
     walk.vectors(share(walk.lines, thread, walk.threads), [&](int64_t at, int64_t c, int lanes) PYCONV_LOOP_BODY {
-      store(s.result + at + c, fma(load(s.x + at + c, lanes) - load(mean + c), load(scale + c), load(shift + c)),
-            lanes);
+      const Vec y = fma(load(s.x + at + c, lanes) - load(mean + c), load(scale + c), load(shift + c));
+      if (!streams) return store(s.result + at + c, y, lanes);
+      prefetch(s.x, walk.size + at + c);  // the next sample
+      stream(s.result + at + c, y);
     });
+    finish_streams();
   }
 
   void map_grad(const Sample s, float* tables, float* dbias, float* dweight) const {
@@ -229,6 +242,7 @@ class GroupNorm {
   int64_t parts_;          // of the samples; each has its own sums for the parameters' gradients
   int64_t workspace_;      // floats for each of the threads
   int threads_, sharers_;  // that take whole samples, and that share each; one of the two is 1
+  bool streams_;
 };
 
 Launch prepare_group_norm(Call& call) { return GroupNorm(call, false); }

@@ -5,14 +5,14 @@
 namespace pyconv::PYCONV_TARGET {
 namespace {
 
-constexpr int64_t kGrain = 32768;  // elements times instructions
+constexpr int64_t kGrain = 128 << 10;  // bytes times instructions
 
 template <class T>
 Launch prepare_program(Call& call, const MapCall& map) {
   const Interpreter<T> interpreter(map);
   const int64_t size = interpreter.size();
-  const int threads =
-      int(std::clamp<int64_t>(std::min(size * interpreter.cost() / kGrain, size / 128), 1, call.threads));
+  const int threads = int(std::clamp<int64_t>(
+      std::min(size * interpreter.cost() * int64_t(sizeof(T)) / kGrain, size / 128), 1, call.threads));
   call.scratch_bytes = threads * interpreter.workspace() * sizeof(T);
   call.keep_denormals = true;
   return [=](const Frame& frame) {
@@ -27,8 +27,20 @@ Launch prepare_program(Call& call, const MapCall& map) {
   };
 }
 
+// Then bytes can stand for the elements, eight times as many to a vector.
+bool is_logic_on_bools(const MapCall& map) {
+  const auto is_bool = [](const Operand& tensor) { return !tensor || tensor.dtype == DType::Bool; };
+  const auto is_logic = [](auto step) { return step.op == elementwise::Op::load || map_loop<uint8_t>(step.op, false); };
+  return std::all_of(std::begin(map.tensors), std::end(map.tensors), is_bool) &&
+         std::all_of(map.program.code, map.program.code + map.program.length, is_logic);
+}
+
 Launch prepare_map(Call& call) {
-  const MapCall map(call);
+  MapCall map(call);
+  if (is_logic_on_bools(map)) {
+    map.compute = DType::Bool;
+    return prepare_program<uint8_t>(call, map);
+  }
   return dispatch_wide(map.compute, [&](auto zero) { return prepare_program<decltype(zero)>(call, map); });
 }
 

@@ -24,16 +24,27 @@ PYCONV_INLINE Vec compute(Vec a, Vec b, Vec c) {
 #undef PYCONV_CASE
 }
 
-template <Op op, int running, int kVectors>
-PYCONV_INLINE void advance(Vec (&values)[kVectors], const Link& link, const Place<float>* places, int at, int lanes) {
+constexpr int kVectors = kChainWidth / kLanes;
+
+// The first `count` of the kChainWidth elements at `at`.
+struct Group {
+  const Place<float>* places;
+  int at, count;
+
+  PYCONV_INLINE float* find(int r) const { return places[r].at(at); }
+  PYCONV_INLINE int lanes(int v) const { return std::clamp(count - v * kLanes, 0, kLanes); }
+  PYCONV_INLINE Vec read(const float* from, int v) const { return load(from + v * kLanes, lanes(v)); }
+};
+
+template <Op op, int running>
+PYCONV_INLINE void advance(Vec (&values)[kVectors], const Link& link, const Group group) {
   constexpr int kOperands = elementwise::operand_count(op);
   if constexpr (running < kOperands) {
-    const float *first = places[link.others[0]].at(at), *second = places[link.others[1]].at(at);
+    const float *first = group.find(link.others[0]), *second = group.find(link.others[1]);
 #pragma GCC unroll 8
     for (int v = 0; v < kVectors; ++v) {
       const Vec own = values[v];
-      const Vec p = kOperands > 1 ? load(first + v * kLanes, lanes) : own;
-      const Vec q = kOperands > 2 ? load(second + v * kLanes, lanes) : own;
+      const Vec p = kOperands > 1 ? group.read(first, v) : own, q = kOperands > 2 ? group.read(second, v) : own;
       values[v] = compute<op>(running == 0 ? own : p,
                               running == 1   ? own
                               : running == 0 ? p
@@ -45,45 +56,50 @@ PYCONV_INLINE void advance(Vec (&values)[kVectors], const Link& link, const Plac
 
 constexpr int code_of(Op op, int running) { return 3 * int(op) + running; }
 
-template <int kVectors>
-PYCONV_INLINE void run_vectors(const Link* link, const Link* last, const Place<float>* places, int at, int lanes,
-                               bool streams) {
+PYCONV_INLINE void run_group(const Link* link, const Link* last, const Group group, bool streams) {
   for (Vec values[kVectors] = {};; ++link) {
     if (link->restart != Link::kNone) {
-      const float* from = places[link->restart].at(at);
+      const float* from = group.find(link->restart);
 #pragma GCC unroll 8
-      for (int v = 0; v < kVectors; ++v) values[v] = load(from + v * kLanes, lanes);
+      for (int v = 0; v < kVectors; ++v) values[v] = group.read(from, v);
 #pragma GCC unroll 8
- for (int i = 0; streams && i < kVectors * kLanes; i += 16) prefetch(from, i + kAhead);
+      for (int i = 0; streams && i < kChainWidth; i += 16) prefetch(from, i + kAhead);
     }
-#define PYCONV_CASE(name, running)                                \
-  case code_of(Op::name, running):                                \
-    advance<Op::name, running>(values, *link, places, at, lanes); \
+#define PYCONV_CASE(name, running)                    \
+  case code_of(Op::name, running):                    \
+    advance<Op::name, running>(values, *link, group); \
     break;
 #define PYCONV_CASES(name) PYCONV_CASE(name, 0) PYCONV_CASE(name, 1) PYCONV_CASE(name, 2)
     switch (code_of(link->op, link->running)) {
       PYCONV_CHAINED_FORMULAS(PYCONV_CASES)
       PYCONV_CHAINED_FUNCTIONS(PYCONV_CASES)
+      default:
+        __builtin_unreachable();
     }
     if (link->result == Link::kNone) continue;
-    float* to = places[link->result].at(at);
-    if (streams && link == last) {
+    float* to = group.find(link->result);
+    if (__builtin_expect(streams, 0) && link == last) {
 #pragma GCC unroll 8
       for (int v = 0; v < kVectors; ++v) stream(to + v * kLanes, values[v]);
     } else {
 #pragma GCC unroll 8
-      for (int v = 0; v < kVectors; ++v) store(to + v * kLanes, values[v], lanes);
+      for (int v = 0; v < kVectors; ++v) store(to + v * kLanes, values[v], group.lanes(v));
     }
     if (link == last) return;
   }
+}
+
+// Apart, so that whole groups need no masks.
+__attribute__((noinline)) void run_rest(const Link* first, const Link* last, const Group group) {
+  run_group(first, last, group, false);
 }
 
 }  // namespace
 
 void run_chain(const Link* first, const Link* last, const Place<float>* places, int count, bool streams) {
   int at = 0;
-  for (; at + kChainWidth <= count; at += kChainWidth) run_vectors<8>(first, last, places, at, kLanes, streams);
-  for (; at < count; at += kLanes) run_vectors<1>(first, last, places, at, std::min(kLanes, count - at), false);
+  for (; at + kChainWidth <= count; at += kChainWidth) run_group(first, last, {places, at, kChainWidth}, streams);
+  if (at < count) run_rest(first, last, {places, at, count - at});
 }
 
 }  // namespace pyconv::PYCONV_TARGET

@@ -31,12 +31,13 @@ Interpreter<T>::Interpreter(const MapCall& map) : program_(map.program) {
 // An odd number of cache lines apart, lest loads wait for stores to the same place in another page.
 template <class T>
 int64_t Interpreter<T>::reserve(int64_t count) {
-  return std::exchange(workspace_, workspace_ + round_up(count, 32) + 16);
+  return std::exchange(workspace_, workspace_ + round_up(count, 128 / sizeof(T)) + 64 / sizeof(T));
 }
 
 template <class T>
 void Interpreter<T>::find_sources() {
   for (int t = 0; t < program_.outputs; ++t) {
+    cost_ += tensor(t).plain() ? 0 : 2;
     registers_[program_.results[t]].narrow = false;
     registers_[program_.results[t]].copied = true;
   }
@@ -238,5 +239,6 @@ void Interpreter<T>::run(Cursor& cursor, Range range, T* into) const {
 template class Interpreter<float>;
 template class Interpreter<double>;
 template class Interpreter<int64_t>;
+template class Interpreter<uint8_t>;
 
 }  // namespace pyconv::PYCONV_TARGET

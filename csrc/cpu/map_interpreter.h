@@ -11,7 +11,7 @@
 
 namespace pyconv::PYCONV_TARGET {
 
-// For float, double and int64_t. Positions count in the order of `MapCall::walk`.
+// For float, double, int64_t, and uint8_t for logic on bools. Positions count in the order of `MapCall::walk`.
 template <class T>
 class Interpreter {
  public:

@@ -172,6 +172,8 @@ MapLoop<T> map_loop(Op op, bool uniform_b) {
   }
   if constexpr (std::is_same_v<T, double> && kWideVectors) {
     if (op == Op::exp) return double_loop<exp_of_double>;
+    if (op == Op::tanh) return double_loop<tanh_of_double>;
+    if (op == Op::sigmoid) return double_loop<sigmoid_of_double>;
     if (op == Op::log) return double_loop<log_of_double>;
   }
   if constexpr (std::is_floating_point_v<T>) {
@@ -187,6 +189,16 @@ MapLoop<T> map_loop(Op op, bool uniform_b) {
   PYCONV_MAP_OPS(PYCONV_CASE)
 #undef PYCONV_CASE
   return nullptr;
+}
+
+template <>
+MapLoop<uint8_t> map_loop<uint8_t>(Op op, bool) {
+  if (op == Op::bitwise_and || op == Op::logical_and || op == Op::mul) return plain_loop<Op::bitwise_and, uint8_t>;
+  if (op == Op::bitwise_or || op == Op::logical_or) return plain_loop<Op::bitwise_or, uint8_t>;
+  if (op == Op::bitwise_xor || op == Op::logical_xor || op == Op::ne) return plain_loop<Op::bitwise_xor, uint8_t>;
+  return op == Op::logical_not ? plain_loop<Op::logical_not, uint8_t>
+         : op == Op::eq        ? plain_loop<Op::eq, uint8_t>
+                               : nullptr;
 }
 
 template MapLoop<float> map_loop<float>(Op, bool);

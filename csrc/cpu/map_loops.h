@@ -13,4 +13,8 @@ using MapLoop = void (*)(const T* a, const T* b, const T* c, T* result, int coun
 template <class T>
 MapLoop<T> map_loop(elementwise::Op op, bool uniform_b);
 
+// Null unless the operation makes 0 or 1 of operands that are.
+template <>
+MapLoop<uint8_t> map_loop<uint8_t>(elementwise::Op op, bool uniform_b);
+
 }  // namespace pyconv::PYCONV_TARGET

@@ -119,12 +119,20 @@ class Reducer {
     return {start + column, start + std::min(row, column + width_)};
   }
 
-  const T* read(Source& source, int64_t begin, int64_t count, T* buffer) const {
+  // Rows of a vector or more are squared on their way into the sum, and all else as it is read.
+  bool squares_late(int64_t row_length) const { return op == ReduceOp::kSum && squares_ && row_length >= Loop::kSize; }
+
+  PYCONV_INLINE Reduction<Wide> fold_row(const T* row, int64_t length) const {
+    if (squares_late(length)) return {Loop::template row_value<true>(row, int(length)), 0};
+    return Loop::row(row, int(length));
+  }
+
+  const T* read(Source& source, int64_t begin, int64_t count, T* buffer, int64_t row_length = 0) const {
     if constexpr (std::is_same_v<T, float>) {
       if (program_) return program_->run(*source.cursor, {begin, begin + count}, buffer), buffer;
     }
     const T* values = x_.read(source.frame, begin, count, buffer);
-    if (!squares_) return values;
+    if (!squares_ || squares_late(row_length)) return values;
     PYCONV_INDEPENDENT
     for (int64_t i = 0; i < count; ++i) buffer[i] = values[i] * values[i];
     return buffer;
@@ -140,16 +148,16 @@ class Reducer {
     alignas(64) T buffer[kBlock];
     const int count = int(outputs.end - outputs.begin);
     if (length_ <= kLongest && parts_ == 1) {
-      const T* rows = read(source, outputs.begin * length_, count * length_, buffer);
+      const T* rows = read(source, outputs.begin * length_, count * length_, buffer, length_);
       if (length_ < Loop::kSize && count >= Loop::kSize) return reduce_short_rows(rows, count, results);
-      for (int i = 0; i < count; ++i) results.set(i, Loop::row(rows + i * length_, length_));
+      for (int i = 0; i < count; ++i) results.set(i, fold_row(rows + i * length_, length_));
       return;
     }
     for (int i = 0; i < count; ++i) {
       for (int64_t at = along.begin, size; at < along.end; at += size) {
         const int64_t start = (outputs.begin + i) * length_ + at;
         size = x_.trimmed(start, std::min<int64_t>(kLongest, along.end - at));
-        auto piece = Loop::row(read(source, start, size, buffer), size);
+        auto piece = fold_row(read(source, start, size, buffer, size), size);
         piece.index += at;
         at == along.begin ? results.set(i, piece) : results.append(i, piece);
       }
@@ -227,18 +235,20 @@ Launch prepare_typed(Call& call, const ReduceCall& reduce) {
   if constexpr (std::is_same_v<T, float>) {
     if (reduce.op == ReduceOp::kArgMax) return Reducer<T, ReduceOp::kArgMax>(call, reduce, layout);
     if (reduce.op == ReduceOp::kArgMin) return Reducer<T, ReduceOp::kArgMin>(call, reduce, layout);
+  } else {
+    if (reduce.op == ReduceOp::kProd) return Reducer<T, ReduceOp::kProd>(call, reduce, layout);
   }
   return {};
 }
 
 Launch prepare_reduce(Call& call) {
   const ReduceCall reduce(call);
-  // float holds every value of 16 bits, and the sum of as many bytes as a loop takes.
+  // float holds every value of 16 bits, and the sum of as many bytes as a loop takes. But a part of a
+  // product may overflow it where the whole does not.
   const int size = itemsize(reduce.x.dtype);
-  if (reduce.x.dtype == DType::Float32 || size == 1 ||
-      (size == 2 && (reduce.op != ReduceOp::kSum || is_floating(reduce.x.dtype)))) {
-    return prepare_typed<float>(call, reduce);
-  }
+  const bool fits = reduce.x.dtype == DType::Float32 || size == 1 ||
+                    (size == 2 && (reduce.op != ReduceOp::kSum || is_floating(reduce.x.dtype)));
+  if (fits && reduce.op != ReduceOp::kProd) return prepare_typed<float>(call, reduce);
   return reduce.floating() ? prepare_typed<double>(call, reduce) : prepare_typed<int64_t>(call, reduce);
 }
 

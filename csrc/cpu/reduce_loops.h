@@ -22,11 +22,11 @@ struct VectorOf {
   }
 };
 
-// The loops over memory, for sums and extremes of float, double or int64_t.
+// The loops over memory, for sums, products and extremes of float, double or int64_t.
 template <class T, ReduceOp op>
 struct Loops {
-  // Integer sums wrap around.
-  using Lane = std::conditional_t<std::is_integral_v<T> && op == ReduceOp::kSum, uint64_t, T>;
+  // Integer sums and products wrap around.
+  using Lane = std::conditional_t<std::is_integral_v<T> && is_arithmetic(op), uint64_t, T>;
   using Wide = std::conditional_t<std::is_floating_point_v<T> && op == ReduceOp::kSum, double, T>;
   using Vectors = VectorOf<Lane>;
   using V = typename Vectors::Type;
@@ -39,6 +39,8 @@ struct Loops {
   static PYCONV_INLINE V join(V first, V later) {
     if constexpr (op == ReduceOp::kSum) {
       return first + later;
+    } else if constexpr (op == ReduceOp::kProd) {
+      return first * later;
     } else if constexpr (std::is_same_v<T, float>) {
       return Vec(IVec(is_max(op) ? max(later, first) : min(later, first)) | (later != later));  // all ones is a NaN
     } else {
@@ -65,20 +67,25 @@ struct Loops {
     return numbers;
   }
 
-  // Of up to 4 * kDepth vectors.
+  // Of up to 4 * kDepth vectors; with kSquares, of one at least.
+  template <bool kSquares = false>
   static PYCONV_INLINE T row_value(const T* row, int count) {
+    const auto load = [](const T* from) {
+      return kSquares ? Loops::load(from) * Loops::load(from) : Loops::load(from);
+    };
     if (count < kSize) {
-      if constexpr (std::is_same_v<T, float> && op != ReduceOp::kSum) {  // a loop would branch unpredictably
+      if constexpr (std::is_same_v<T, float> && !is_arithmetic(op)) {  // a loop would branch unpredictably
         return fold(lanes() < count ? PYCONV_TARGET::load(row, count) : splat(row[0]));
       }
       T value = row[0];
       for (int i = 1; i < count; ++i) value = combined(op, value, row[i]);
       return value;
     }
-    // The last vector overlaps the one before, which only a sum would notice.
+    // The last vector overlaps the one before, which only a sum or a product would notice.
     const int last = count - kSize;
     V value = load(row + last);
-    if constexpr (op == ReduceOp::kSum) value = lanes() < Index(-count & (kSize - 1)) ? V{} : value;
+    if constexpr (is_arithmetic(op))
+      value = lanes() < Index(-count & (kSize - 1)) ? V{} + Lane(op == ReduceOp::kProd) : value;
     int i = 0;
     if (last > 3 * kSize) {
       V four[] = {load(row), load(row + kSize), load(row + 2 * kSize), load(row + 3 * kSize)};

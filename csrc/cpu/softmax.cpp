@@ -136,7 +136,7 @@ Launch prepare_softmax_grad(Call& call) {
   const Operand grad = sized_tensor(call, "dy", result.dtype, result.size());
   const Operand input_grad = sized_tensor(call, "dx", result.dtype, result.size());
   const int64_t columns = result.shape[1];
-  const bool log = call.integer("log");
+  const bool log = call.flag("log");
   return [=](const Frame& frame) {
     float *dy = frame.data<float>(grad), *y = frame.data<float>(result), *dx = frame.data<float>(input_grad);
     for_rows(result.shape[0], columns, [&](int64_t at, int64_t count) {

@@ -2,48 +2,12 @@
 // merged in pairs. Each call finds its part of a merge by bisection, so even a single row is sorted in parallel.
 #include <algorithm>
 
-#include "math/layer_checks.h"
+#include "math/sort_call.h"
 #include "portable/for_each.h"
 #include "portable/runs.h"
 
 namespace pyconv::PYCONV_TARGET {
 namespace {
-
-// An unsigned integer that orders as the float does, with NaN last and the two zeros equal.
-template <class Bits, class Float>
-PYCONV_SHARED Bits ordered_bits(Float value) {
-  constexpr Bits kSign = Bits(1) << (8 * sizeof(Bits) - 1);
-  const Bits bits = bit_cast<Bits>(value + Float(0));
-  return value != value ? ~Bits(0) : bits & kSign ? ~bits : bits | kSign;
-}
-
-// Entries compare by key and then by position, so no two are equal.
-struct NarrowEntry {
-  uint64_t bits;
-
-  PYCONV_SHARED static NarrowEntry load(const void* x, DType dtype, int64_t at, int64_t position, bool descending) {
-    const uint32_t key = is_floating(dtype) ? ordered_bits<uint32_t>(load_as<float>(x, dtype, at))
-                                            : uint32_t(load_as<int64_t>(x, dtype, at)) ^ 0x80000000u;
-    return {uint64_t(descending ? ~key : key) << 32 | uint64_t(position)};
-  }
-  PYCONV_SHARED int64_t position() const { return uint32_t(bits); }
-  PYCONV_SHARED bool operator<(const NarrowEntry& other) const { return bits < other.bits; }
-};
-
-struct WideEntry {
-  uint64_t key;
-  int64_t place;
-
-  PYCONV_SHARED static WideEntry load(const void* x, DType dtype, int64_t at, int64_t position, bool descending) {
-    const uint64_t key = is_floating(dtype) ? ordered_bits<uint64_t>(load_as<double>(x, dtype, at))
-                                            : uint64_t(load_as<int64_t>(x, dtype, at)) ^ uint64_t(1) << 63;
-    return {descending ? ~key : key, position};
-  }
-  PYCONV_SHARED int64_t position() const { return place; }
-  PYCONV_SHARED bool operator<(const WideEntry& other) const {
-    return (key < other.key) | ((key == other.key) & (place < other.place));
-  }
-};
 
 // A row of `length` elements as sorted pieces of `width`, each cut to its first `kept`.
 struct Pieces {
@@ -66,12 +30,7 @@ void sort_pieces(const Frame& frame, const Operand& x, bool descending, Pieces p
     const int64_t row = item / pieces.count(), piece = item % pieces.count(), room = pieces.room();
     const int64_t first = piece * pieces.width, count = at_most(pieces.width, pieces.length - first);
     Entry* sorted = entries + pieces.start(row, piece);
-    const float* floats = dtype == DType::Float32 ? static_cast<const float*>(values) + row * pieces.length : nullptr;
     for (int64_t i = 0; i < count; ++i) {
-      if (floats && i >= room) {
-        const float last = floats[sorted[room - 1].position()], sign = descending ? -1 : 1;
-        while (i < count - 1 && sign * floats[first + i] >= sign * last) ++i;
-      }
       const Entry entry = Entry::load(values, dtype, row * pieces.length + first + i, first + i, descending);
       if (i >= room && sorted[room - 1] < entry) continue;
       int64_t at = at_most(i, room - 1);
@@ -116,9 +75,10 @@ void merge_pieces(const Frame& frame, int64_t rows, Pieces pieces, const Entry* 
 }
 
 template <class Entry>
-Launch prepare_sort(Call& call, const Operand& x, const Operand& indices) {
-  const bool descending = call.integer("descending");
-  const int64_t rows = x.shape[0], kept = indices.shape[1];
+Launch prepare_sort(Call& call, const SortCall& sort) {
+  const Operand x = sort.x, indices = sort.indices;
+  const bool descending = sort.descending;
+  const int64_t rows = sort.rows, kept = sort.kept;
   // With few to keep, one comparison dismisses most elements, and long pieces cost nothing.
   const Pieces first{x.shape[1], kept, kept <= 32 ? 32 + 4 * kRunLength : 4};
   int64_t capacity = first.start(rows, 0);
@@ -139,11 +99,8 @@ Launch prepare_sort(Call& call, const Operand& x, const Operand& indices) {
 }
 
 Launch prepare_argsort(Call& call) {
-  const Operand x = dense_tensor(call, "x", 2), indices = dense_tensor(call, "indices", 2);
-  call.require(indices.dtype == DType::Int64 && indices.shape[0] == x.shape[0] && indices.shape[1] <= x.shape[1],
-               "indices has the wrong dtype or shape");
-  const bool narrow = itemsize(x.dtype) <= 4 && x.shape[1] >> 32 == 0;
-  return narrow ? prepare_sort<NarrowEntry>(call, x, indices) : prepare_sort<WideEntry>(call, x, indices);
+  const SortCall sort(call);
+  return sort.narrow() ? prepare_sort<NarrowEntry>(call, sort) : prepare_sort<WideEntry>(call, sort);
 }
 
 }  // namespace

@@ -168,7 +168,13 @@ struct IndexBody {
       const int64_t given_step = walk.columns.strides[kFirstIndex + k], extent = walk.extent[k], step = walk.step[k];
       int64_t i = 0;
       if (given_step == 1 && plain_step == 1 && step == 1 && !picked_step) {  // along the rows, as it mostly is
-        for (; i < width && uint64_t(given[i]) < uint64_t(extent); ++i) move(plain_row[i], picked_row[given[i]]);
+#ifndef __CUDACC__
+#pragma GCC unroll 8
+#endif
+        for (; i < width; ++i) {
+          if (uint64_t(given[i]) >= uint64_t(extent)) break;
+          move(plain_row[i], picked_row[given[i]]);
+        }
       }
       for (; i < width; ++i) {
         const int64_t found = position(given[i * given_step], extent);

@@ -31,6 +31,7 @@ from pyconv.ops.reduction_primitives import Reduce
 from pyconv.ops.resample import Resample
 from pyconv.ops.softmax import Softmax
 from pyconv.ops.taps import Filter
+from pyconv.ops.unit_vectors import UnitVectors
 from pyconv.ops.views import Expand, Permute, Reshape, Select, SetSlice, Slice
 from pyconv.ops.writes import Clone
 
@@ -348,3 +349,9 @@ def _reduce(op: Reduce, site: _Site) -> str:
         return site.draft.cast(site.reduce(operator, counts, dims, op.keepdim), dtypes.bool)
     operator = "ReduceL2" if function == "norm" else f"Reduce{function.capitalize()}"
     return site.reduce(operator, site.input_as_result_type(), dims, op.keepdim)
+
+
+@_emit.register
+def _unit_vectors(op: UnitVectors, site: _Site) -> str:
+    lengths = site.reduce("ReduceL2", site.inputs[0], Reduce("norm", op.dims, True).reduced(site.shape), True)
+    return site.add("Div", site.inputs[0], site.add("Max", lengths, site.constant(site.scalars[0], site.dtype)))

@@ -6,6 +6,7 @@ import operator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pyconv import dtypes
 from pyconv.devices import CPU
@@ -107,13 +108,17 @@ def _picks(selection: Selection) -> tuple[Picks, list[Tensor]]:
 
 def _coordinates(x: Tensor) -> list[Tensor]:
     """Where `x` is nonzero, on the CPU: the result's shape depends on the data, so the host must look anyway."""
-    flat = np.flatnonzero(x.bool()._read())
+    return [TensorBase._adopt(axis) for axis in _where_nonzero(x)]
+
+
+def _where_nonzero(x: Tensor) -> list[NDArray[np.int64]]:
+    flat = np.flatnonzero(x.bool()._read()).astype(np.int64, copy=False)
     inner = []
     for extent in reversed(x.shape[1:]):
         outer = flat // extent  # by a constant, which NumPy does many times as fast as `unravel_index`
         inner.append(flat - outer * extent)
         flat = outer
-    return [TensorBase._adopt(axis.astype(np.int64, copy=False)) for axis in (flat, *reversed(inner))]
+    return [flat, *reversed(inner)]
 
 
 def getitem(self: Tensor, key: Any) -> Tensor:
@@ -207,7 +212,7 @@ def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
     """The indices of the nonzero elements: one row each, or with `as_tuple` one tensor for each dimension."""
     if as_tuple:
         return tuple(axis.to(input.device) for axis in _coordinates(input))
-    rows = np.argwhere(input.bool()._read())
+    rows = np.stack(_where_nonzero(input), 1)[:, : input.ndim]
     return TensorBase._adopt(np.ascontiguousarray(rows, np.int64)).to(input.device)
 
 

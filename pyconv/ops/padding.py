@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from pyconv.engine.layout import Ints
 from pyconv.engine.lowering import Array, Builder
 from pyconv.engine.op import Meta, Op
 from pyconv.ops.arithmetic import as_element
-from pyconv.ops.base import Node, apply, as_shape
+from pyconv.ops.base import Node, Pair, apply, as_shape, meta_of
 from pyconv.ops.resample import resample
 from pyconv.ops.taps import Filter
 
@@ -36,11 +38,30 @@ class ConstantPad(Op):
         return result
 
 
-def _cropped(x: Tensor, margins: Sequence[tuple[int, int]]) -> Tensor:
-    for dim, (before, after) in enumerate(margins, x.ndim - len(margins)):
-        if before < 0 or after < 0:
-            x = x.narrow(dim, -min(before, 0), x.shape[dim] + min(before, 0) + min(after, 0))
-    return x
+@functools.lru_cache(maxsize=1024)
+def _steps(x: Meta, amounts: Ints, mode: str) -> tuple[dict[int, Pair], ConstantPad | tuple[Filter, ...]]:
+    """The start and length that cropping leaves of some dimensions, and what pads the rest."""
+    shape, rank = list(x.shape), len(x.shape)
+    if len(amounts) % 2 or len(amounts) > 2 * rank:
+        raise RuntimeError(f"pad takes a pair for each of the last dimensions of {x}, got {list(amounts)}")
+    if mode not in ("constant", "reflect", "replicate", "circular"):
+        raise NotImplementedError(f"pad: mode must be constant, reflect, replicate or circular; got {mode!r}")
+    margins, crops = list(zip(amounts[::2], amounts[1::2], strict=True))[::-1], {}
+    if mode in ("constant", "circular"):
+        for dim, (before, after) in enumerate(margins, rank - len(margins)):
+            if before < 0 or after < 0:
+                shape[dim] += min(before, 0) + min(after, 0)
+                crops[dim] = -min(before, 0), shape[dim]
+        margins = [(max(before, 0), max(after, 0)) for before, after in margins]
+    if mode == "constant" or not margins:
+        return crops, ConstantPad(((0, 0),) * (rank - len(margins)) + tuple(margins))
+    filters = []
+    for extent, (before, after) in zip(shape[-len(margins) :], margins, strict=True):
+        too_wide = mode != "replicate" and max(before, after) > extent - (mode == "reflect")
+        if too_wide or min(extent, extent + before + after) < 1:
+            raise RuntimeError(f"pad: a dimension of size {extent} is too short for {mode} by ({before}, {after})")
+        filters.append(Filter(mode, extent, extent + before + after, origin=-before))
+    return crops, tuple(filters)
 
 
 def pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: float | None = None) -> Tensor:
@@ -48,23 +69,11 @@ def pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: float 
 
     `mode` is constant, reflect, replicate or circular.
     """
-    amounts = as_shape(pad)
-    if len(amounts) % 2 or len(amounts) > 2 * input.ndim:
-        raise RuntimeError(f"pad takes a pair for each of the last dimensions of {input._meta}, got {list(amounts)}")
-    if mode not in ("constant", "reflect", "replicate", "circular"):
-        raise NotImplementedError(f"pad: mode must be constant, reflect, replicate or circular; got {mode!r}")
+    crops, padding = _steps(meta_of("pad", input), as_shape(pad), mode)
     if value and mode != "constant":
         raise RuntimeError(f"pad: the mode {mode} takes no value")
-    margins = list(zip(amounts[::2], amounts[1::2], strict=True))[::-1]
-    if mode in ("constant", "circular"):
-        input, margins = _cropped(input, margins), [(max(before, 0), max(after, 0)) for before, after in margins]
-    if mode == "constant" or not margins:
-        op = ConstantPad(((0, 0),) * (input.ndim - len(margins)) + tuple(margins))
-        return apply(op, (input,), (as_element("pad", value or 0, input.dtype),))
-    filters = []
-    for extent, (before, after) in zip(input.shape[-len(margins) :], margins, strict=True):
-        too_wide = mode != "replicate" and max(before, after) > extent - (mode == "reflect")
-        if too_wide or min(extent, extent + before + after) < 1:
-            raise RuntimeError(f"pad: a dimension of size {extent} is too short for {mode} by ({before}, {after})")
-        filters.append(Filter(mode, extent, extent + before + after, origin=-before))
-    return resample(input, filters)
+    for dim, (start, length) in crops.items():
+        input = input.narrow(dim, start, length)
+    if isinstance(padding, ConstantPad):
+        return apply(padding, (input,), (as_element("pad", value or 0, input.dtype),))
+    return resample(input, padding)

@@ -8,9 +8,11 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pyconv import dtypes
+from pyconv.devices import CPU
 from pyconv.engine.lowering import CHANNELS_FIRST, CHANNELS_LAST, Array, Builder
 from pyconv.engine.op import Meta, Op
 from pyconv.ops.base import Node, Pair, Sizes, apply, apply_many, as_pair, meta_of
+from pyconv.ops.reduction_primitives import Reduce
 
 if TYPE_CHECKING:
     from pyconv._tensor import Tensor
@@ -62,6 +64,11 @@ class Pool(Op):
 
     def lower(self, b: Builder, x: Array) -> Sequence[Array | None]:
         shape, kind = b.result().shape, dtypes.arithmetic(x.dtype)
+        size = self.window.input
+        # A sum takes any layout as it is, and is the quicker one over a large map.
+        whole = b.device is CPU and self.window == Window("avg", size, (1, 1), size, size)
+        if whole and (math.prod(size) >= 256 or not x.is_dense(CHANNELS_LAST)):
+            return [Reduce("mean", (2, 3), True).lower(b, x)]
         results: list[Array | None] = [b.empty(shape, kind, CHANNELS_LAST)]
         results += [b.empty(shape, var.meta.dtype, CHANNELS_LAST) if var.used else None for var in b.node.outputs[1:]]
         names = "y", "winners", "indices"

@@ -37,17 +37,17 @@ class Extremes(NamedTuple):
     max: Tensor
 
 
-def _dims(dim: Dims) -> Ints:
+def as_dims(dim: Dims) -> Ints:
     return () if dim is None else (dim,) if type(dim) is int else as_shape((dim,))
 
 
 def _reduce(function: str, x: Tensor, dim: Dims, keepdim: bool, dtype: dtypes.dtype | None = None) -> Tensor:
-    op = Reduce(function, _dims(dim), bool(keepdim))
+    op = Reduce(function, as_dims(dim), bool(keepdim))
     return apply(op, (x,)) if dtype is None else cast(apply(op, (cast(x, dtype),)), dtype)
 
 
 def _count(x: Tensor, dim: Dims) -> int:
-    return Reduce("sum", _dims(dim), False).length(x.shape)
+    return Reduce("sum", as_dims(dim), False).length(x.shape)
 
 
 def _real(name: str, x: Tensor) -> Tensor:
@@ -240,6 +240,8 @@ def norm(
     input: Tensor, p: Any = "fro", dim: Dims = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None
 ) -> Tensor:
     """The `p`-norm of the elements; "fro" is 2."""
+    if p in ("fro", 2, None) and dtype is None and input._meta.dtype is dtypes.float32:
+        return _reduce("norm", input, dim, keepdim)
     if isinstance(p, str) and p != "fro":
         raise RuntimeError(f"norm: p must be a number or 'fro', got {p!r}; see linalg.matrix_norm")
     typed = input if dtype is None else cast(input, dtype)

@@ -51,9 +51,11 @@ class Resample(Op):
 
 
 @functools.lru_cache(maxsize=256)
-def _tables(rule: Filter, transposed: bool, dtype: dtypes.dtype, place: device) -> tuple[Tensor, Tensor]:
-    sources, weights = taps.table(rule, transposed)
-    return convert.tensor(sources, device=place), convert.tensor(weights, dtype, place)
+def _prepared(filters: tuple[Filter, ...], transposed: bool, wide: bool, place: device) -> tuple[Op, list[Tensor]]:
+    dtype, tables = dtypes.float64 if wide else dtypes.float32, []
+    for sources, weights in (taps.table(rule, transposed) for rule in filters):
+        tables += convert.tensor(sources, device=place), convert.tensor(weights, dtype, place)
+    return Resample(filters, transposed), tables
 
 
 def resample(x: Tensor, filters: Sequence[Filter], transposed: bool = False) -> Tensor:
@@ -64,9 +66,8 @@ def resample(x: Tensor, filters: Sequence[Filter], transposed: bool = False) -> 
         planes = resample(x, filters[-2:]).flatten(-2)
         planes = resample(planes, (*filters[:-2], taps.unchanged(planes.shape[-1])))
         return planes.unflatten(-1, [rule.outputs for rule in filters[-2:]]).clone()
-    kind = dtypes.float64 if x.dtype is dtypes.float64 else dtypes.float32
-    tables = [table for rule in filters for table in _tables(rule, transposed, kind, x.device)]
-    return apply(Resample(tuple(filters), transposed), (x, *tables))
+    op, tables = _prepared(tuple(filters), transposed, x._meta.dtype is dtypes.float64, x._meta.device)
+    return apply(op, (x, *tables))
 
 
 # The filter of each mode that interpolates, and the dimensions that it takes.

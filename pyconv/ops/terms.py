@@ -36,7 +36,7 @@ class Term:
 
 exp, expm1, log1p, sigmoid, sign, sqrt = map(_instruction, ("exp", "expm1", "log1p", "sigmoid", "sign", "sqrt"))
 equal, gate, magnitude, where = map(_instruction, ("eq", "gate", "abs", "where"))
-maximum, minimum = map(_instruction, ("maximum", "minimum"))
+leak, maximum, minimum = map(_instruction, ("leak", "maximum", "minimum"))
 
 
 def log_sigmoid(x: Term) -> Term:

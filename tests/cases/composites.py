@@ -88,3 +88,9 @@ refusal("F.group_norm(x, 2)", "groups", x=normal(2, 3, 4))
 refusal("F.instance_norm(x)", "more than 1 value", x=normal(2, 3, 1, 1))
 refusal("F.layer_norm(x, (3,))", r"\(3,\)", x=normal(3, 4))
 refusal("F.embedding(i, w)", "-1", i=given([0, -1]), w=normal(4, 2))
+
+case(
+    "F.normalize(x), F.normalize(x, dim=(0, 2)), F.normalize(x, dim=-1, eps=8.4), F.normalize(x * 0 + 1e-3, eps=1)",
+    "F.normalize(x[:1].expand(3, -1, -1)), F.normalize(x.double().transpose(1, 2))",
+    x=normal(3, 40, 70),
+)

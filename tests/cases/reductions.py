@@ -73,3 +73,5 @@ refusal("x.sum((1, -2))", "twice", x=X)
 refusal("x.mean()", "int64", x=integers(3))
 refusal("x.max()", "empty", x=normal(0))
 refusal("x.argmax(0)", "empty", x=normal(0, 3))
+
+case("(x / 9 + 1).prod(0), (x / 9 + 1).prod(1), (x / 9 + 1).prod(2), (x / 99 + 1).prod()", x=normal(5, 37, 21))

@@ -41,3 +41,18 @@ def test_argsort_is_stable(target, dtype, kept):
     indices = np.empty((1, kept), np.int64)
     run_kernel(target, "argsort", {"x": x}, {"indices": indices}, {"descending": 1})
     np.testing.assert_array_equal(indices, np.argsort(-x, kind="stable")[:, :kept])
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "float16"])
+@pytest.mark.parametrize("kept", [1, 5, 32, 40, 301])
+def test_argsort_puts_nan_last_and_the_zeros_together(target, dtype, kept):
+    rng = np.random.default_rng(kept)
+    x = rng.normal(size=(9, 301)).astype(dtype)
+    for row, value in enumerate([np.nan, np.inf, -np.inf, 0.0, -0.0, np.finfo(dtype).smallest_subnormal]):
+        x[row:, rng.integers(301, size=9)] = value
+    x[0, :40], x[8] = np.nan, np.where(abs(x[8]) > 1e-4, 0, x[8])
+    indices = np.empty((9, kept), np.int64)
+    for descending in (0, 1):
+        run_kernel(target, "argsort", {"x": x}, {"indices": indices}, {"descending": descending})
+        expected = np.lexsort((-x, ~np.isnan(x))) if descending else np.argsort(x, kind="stable")
+        np.testing.assert_array_equal(indices, expected[:, :kept])

@@ -195,3 +195,12 @@ def test_outputs_may_be_the_inputs(target):
 def test_bad_programs_are_refused(target, program, message):
     with pytest.raises(ValueError, match=message):
         run_map(target, program, [np.ones(3)], [np.ones(3)])
+
+
+@pytest.mark.parametrize("shape", [(37,), (5, 1100), (3, 90, 11, 200)])
+def test_logic_on_bools(target, shape):
+    rng = np.random.default_rng(0)
+    for op in "bitwise_and bitwise_or bitwise_xor logical_and logical_or logical_xor mul eq ne".split():
+        a, b, y = (random_layout(rng, shape, "bool", broadcast) for broadcast in (True, True, False))
+        run_map(target, [("load", 0), ("load", 1), ("logical_not", 1), (op, 0, 2)], [a, b], [y], "int64")
+        np.testing.assert_array_equal(y, oracle(op, a, ~b), op)

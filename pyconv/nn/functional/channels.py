@@ -6,7 +6,10 @@ import math
 
 import pyconv
 from pyconv._tensor import Tensor
+from pyconv.ops.curves import Curve
 from pyconv.ops.dropout import dropout
+from pyconv.ops.elementwise import cast
+from pyconv.ops.terms import leak, where
 from pyconv.ops.unary import sigmoid
 
 
@@ -53,12 +56,19 @@ def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
     return blank.scatter(-1, tensor.unsqueeze(-1), 1)
 
 
+_leaky = Curve(
+    lambda x, slope: leak(x, x, slope),
+    lambda g, x, slope: leak(g, x, slope),
+    lambda g, x, slope: where(x > 0, 0, g * x),
+)
+
+
 def prelu(input: Tensor, weight: Tensor) -> Tensor:
     """Leaky ReLU with the slope `weight`: one, or one for each channel."""
     if weight.ndim > 1 or weight.numel() not in (1, input.shape[1] if input.ndim > 1 else 1):
         raise RuntimeError(f"prelu: {tuple(weight.shape)} slopes do not fit the channels of {tuple(input.shape)}")
     slopes = weight.reshape((-1, *[1] * (input.ndim - 2)) if input.ndim > 1 else ())
-    return pyconv.where(input > 0, input, input * slopes.to(input.dtype))
+    return _leaky(input, cast(slopes, input.dtype))
 
 
 def glu(input: Tensor, dim: int = -1) -> Tensor:

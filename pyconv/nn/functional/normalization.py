@@ -12,11 +12,13 @@ from pyconv.ops.batch_norm import batch_norm
 from pyconv.ops.composite import widened, with_gradient
 from pyconv.ops.group_norm import GroupNorm, has_kernel
 from pyconv.ops.padding import pad
+from pyconv.ops.reductions import as_dims
+from pyconv.ops.unit_vectors import UnitVectors
 
 
 def _check_channels(name: str, input: Tensor, *vectors: Tensor | None) -> None:
     for values in vectors:
-        if values is not None and values.shape != (input.shape[1],):
+        if values is not None and values._meta.shape != input._meta.shape[1:2]:
             raise RuntimeError(
                 f"{name}: expected {values.numel()} channels, got an input of shape {tuple(input.shape)}"
             )
@@ -68,7 +70,8 @@ def group_norm(
     input: Tensor, num_groups: int, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5
 ) -> Tensor:
     """Normalise each sample over each of `num_groups` groups of its channels."""
-    if input.ndim < 2 or num_groups <= 0 or input.shape[1] % num_groups:
+    shape = input._meta.shape
+    if len(shape) < 2 or num_groups <= 0 or shape[1] % num_groups:
         raise RuntimeError(f"group_norm: the channels of {tuple(input.shape)} do not divide into {num_groups} groups")
     _check_channels("group_norm", input, weight, bias)
     return narrowed(_standardised(input, num_groups, weight, bias, eps)[0], input)
@@ -141,4 +144,6 @@ def local_response_norm(input: Tensor, size: int, alpha: float = 1e-4, beta: flo
 def normalize(input: Tensor, p: float = 2.0, dim: int | tuple[int, ...] = 1, eps: float = 1e-12) -> Tensor:
     """Scale the vectors along `dim` to a p-norm of one."""
     wide = widened(input)
+    if p == 2 and wide._meta.dtype.is_floating_point and 0 not in wide._meta.shape:
+        return narrowed(apply(UnitVectors(as_dims(dim)), (wide,), (float(eps),)), input)
     return narrowed(wide / wide.norm(p, dim, keepdim=True).clamp(min=eps), input)
