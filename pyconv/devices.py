@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import importlib
-import sys
 import re
+import sys
 from typing import Any, ClassVar
 
 
