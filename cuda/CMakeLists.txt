@@ -35,9 +35,7 @@ if(PYCONV_CUDA)
   set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
   enable_language(CUDA)
   set(CMAKE_CUDA_FLAGS_RELEASE "-O1 -DNDEBUG") # for the host's code, which only prepares launches
-  if(CMAKE_CUDA_COMPILER_VERSION VERSION_LESS 12.1)
-    message(FATAL_ERROR "pyconv needs nvcc 12.1 or later; update it, or build with -DPYCONV_CUDA=OFF")
-  elseif(CMAKE_CUDA_COMPILER_VERSION VERSION_LESS 12.8)
+  if(CMAKE_CUDA_COMPILER_VERSION VERSION_LESS 12.8)
     list(FILTER PYCONV_CUDA_CODE EXCLUDE REGEX "^1..")
   endif()
 
