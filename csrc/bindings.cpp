@@ -185,7 +185,7 @@ void bind_devices(py::module_& module) {
   module.def("set_instruction_set", set_instruction_set);
   module.def("get_num_threads", num_threads);
   module.def("set_num_threads", set_num_threads);
-  module.def("default_num_threads", default_threads);
+  module.def("default_num_threads", default_threads, "root"_a = "");
   module.def("cpu_quota", cpu_quota, "root"_a = "");
   module.def("connect_mpi", [](const std::array<uintptr_t, 8>& fields) {
     connect_mpi(std::apply([](auto... field) { return Mpi{field...}; }, fields));

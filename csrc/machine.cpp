@@ -67,7 +67,7 @@ double quota_of_group(const std::string& folder) {
 
 }  // namespace
 
-int default_threads() {
+int default_threads(const std::string& root) {
   if (const std::string text = environment("PYCONV_NUM_THREADS"); !text.empty()) {
     char* end;
     const long threads = std::strtol(text.c_str(), &end, 10);
@@ -78,7 +78,8 @@ int default_threads() {
   }
   // OpenMP's variable may list a count for each level of nesting.
   const long threads = std::strtol(environment("OMP_NUM_THREADS").c_str(), nullptr, 10);
-  return int(std::clamp<double>(threads > 0 ? threads : std::min<double>(usable_cores(), cpu_quota()), 1, kMaxThreads));
+  return int(
+      std::clamp<double>(threads > 0 ? threads : std::min<double>(usable_cores(), cpu_quota(root)), 1, kMaxThreads));
 }
 
 std::vector<std::string> instruction_sets() {

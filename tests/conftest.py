@@ -1,5 +1,7 @@
 import signal
+import tracemalloc
 
+import _pyconv
 import numpy as np
 import pytest
 from PIL import Image
@@ -13,6 +15,22 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 @pytest.fixture(params=["cpu", "cuda"] if pyconv.cuda.is_available() else ["cpu"])
 def device(request):
     return request.param
+
+
+@pytest.fixture
+def capped():
+    """Fails a test that takes over 20 MB at once, or a minute of the processor's time."""
+    previous = signal.signal(signal.SIGPROF, lambda *_: pytest.fail("it took too long"))
+    _pyconv.reset_peak_memory(-1)
+    before = _pyconv.memory_stats(-1)["allocated"]
+    tracemalloc.start()
+    signal.setitimer(signal.ITIMER_PROF, 60)
+    yield
+    signal.setitimer(signal.ITIMER_PROF, 0)
+    signal.signal(signal.SIGPROF, previous)
+    peak = tracemalloc.get_traced_memory()[1] + _pyconv.memory_stats(-1)["peak_allocated"] - before
+    tracemalloc.stop()
+    assert peak < 20e6
 
 
 @pytest.fixture

@@ -2,7 +2,6 @@
 
 import json
 import random
-import tracemalloc
 import zipfile
 
 import h5py
@@ -221,7 +220,7 @@ def test_half_a_file_or_another_kind_is_named(tmp_path, ending):
 
 
 @pytest.mark.parametrize("make", [stack, graph])
-def test_fuzzed_descriptions_load_or_are_refused(tmp_path, make):
+def test_fuzzed_descriptions_load_or_are_refused(tmp_path, make, capped):
     def places(item):
         for key in item if isinstance(item, dict) else range(len(item)) if isinstance(item, list) else ():
             yield item, key
@@ -233,21 +232,16 @@ def test_fuzzed_descriptions_load_or_are_refused(tmp_path, make):
     oddities = [None, -1, 0, 2**31, 2**62, 1e300, "", "print", "Model", [], [10**5, 10**5], {}, True]
     oddities += [{"module": "builtins", "class_name": "function", "config": "exit"}]
     rng, refused = random.Random(0), 0
-    tracemalloc.start()
-    try:
-        for _ in range(30):
-            name = rng.choices(list(originals), (5, 1))[0]
-            config = json.loads(originals[name])
-            for holder, key in rng.sample(list(places(config)), 2):
-                holder[key] = rng.choice(oddities)
-            rewrite(path, name, json.dumps(config))
-            try:
-                assert isinstance(load_model(path), keras.Model)
-            except ValueError as error:
-                assert "m.h5" in str(error)
-                refused += 1
-            rewrite(path, name, originals[name])
-        assert tracemalloc.get_traced_memory()[1] < 50e6
-    finally:
-        tracemalloc.stop()
+    for _ in range(30):
+        name = rng.choices(list(originals), (5, 1))[0]
+        config = json.loads(originals[name])
+        for holder, key in rng.sample(list(places(config)), 2):
+            holder[key] = rng.choice(oddities)
+        rewrite(path, name, json.dumps(config))
+        try:
+            assert isinstance(load_model(path), keras.Model)
+        except ValueError as error:
+            assert "m.h5" in str(error)
+            refused += 1
+        rewrite(path, name, originals[name])
     assert 0 < refused < 30

@@ -59,6 +59,7 @@ def test_threads_follow_the_affinity():
     "groups, files, expected",
     [
         ("0::/\n", {"cpu.max": "250000 100000\n"}, 2.5),
+        ("0::/\n", {"cpu.max": "190000 100000\n"}, 1.9),
         ("0::/\n", {"cpu.max": "max 100000\n"}, math.inf),
         ("0::/job/step\n", {"job/cpu.max": "300000 100000\n", "job/step/cpu.max": "max 100000\n"}, 3),
         (
@@ -69,11 +70,15 @@ def test_threads_follow_the_affinity():
         ("4:cpu:/\n", {"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, math.inf),
     ],
 )
-def test_container_quotas(tmp_path, groups, files, expected):
+def test_container_quotas(tmp_path, monkeypatch, groups, files, expected):
     for name, text in {"proc/self/cgroup": groups, **{f"sys/fs/cgroup/{n}": t for n, t in files.items()}}.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
     assert _pyconv.cpu_quota(str(tmp_path)) == expected
+    for name in "PYCONV_NUM_THREADS", "OMP_NUM_THREADS":
+        monkeypatch.delenv(name, raising=False)
+    cores = _pyconv.default_num_threads(str(tmp_path / "no quota"))
+    assert _pyconv.default_num_threads(str(tmp_path)) == max(1, math.floor(min(cores, expected)))
 
 
 def test_a_child_computes_even_if_forked_in_the_middle_of_a_run():

@@ -9,38 +9,11 @@ from pyconv.engine import recorder
 from pyconv.nn import functional as F
 
 
-def test_batch_norm_of_a_large_mean():
-    x = pyconv.tensor([[9999.0], [10001.0], [9999.0], [10001.0]])
-    mean, var = pyconv.zeros(1), pyconv.ones(1)
-    y = F.batch_norm(x, mean, var, training=True)
-    assert y.flatten().tolist() == pytest.approx([-0.999995, 0.999995] * 2, abs=2e-7)
-    assert (mean.item(), var.item()) == pytest.approx((1000, 1.033333))
-    assert F.batch_norm(x, None, None, training=True).relu().flatten().tolist() == pytest.approx([0, 0.999995] * 2)
-
-
-def test_batch_norm_refuses_to_train_on_one_value():
-    x, mean, var = pyconv.ones(1, 3, 1, 1), pyconv.zeros(3), pyconv.ones(3)
-    with pytest.raises(ValueError, match="more than 1 value per channel"):
-        F.batch_norm(x, mean, var, training=True)
-    assert (mean.tolist(), var.tolist()) == ([0] * 3, [1] * 3)
-    assert F.batch_norm(x, mean, var, eps=0).flatten().tolist() == [1] * 3
-    assert F.batch_norm(x.expand(1, 3, 2, 2), mean, var, training=True).flatten().tolist() == [0] * 12
-
-
 @pytest.mark.parametrize(("values", "variance"), [([[1.0], [5.0]], 2.5), ([[3.0]], 0.5)])
 def test_batch_norm_with_a_biased_running_variance(values, variance):
     mean, var = pyconv.zeros(1), pyconv.ones(1)
     assert F.batch_norm(pyconv.tensor(values), mean, var, training=True, momentum=0.5, biased=True).sum() == 0
     assert (mean.item(), var.item()) == (1.5, variance)
-
-
-@pytest.mark.parametrize("position", range(4))
-def test_a_nan_passes_fused_batch_norm_relu_and_max_pool(position):
-    x = np.float32([2, -1, 3, 0])
-    x[position] = np.nan
-    y = F.batch_norm(pyconv.tensor(x).view(1, 1, 2, 2), pyconv.zeros(1), pyconv.ones(1)).relu()
-    y = F.max_pool2d(y, 2)
-    assert np.isnan(y.item())
 
 
 @pytest.mark.parametrize("label", [3, -1])

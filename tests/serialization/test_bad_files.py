@@ -4,7 +4,6 @@ import io
 import os
 import pickle
 import random
-import tracemalloc
 import zipfile
 
 import numpy as np
@@ -14,6 +13,8 @@ import torch
 
 import pyconv
 from pyconv.serialization import CheckpointError
+
+pytestmark = pytest.mark.usefixtures("capped")
 
 
 def saved(kind):
@@ -37,15 +38,6 @@ def archive(records, compression=zipfile.ZIP_STORED):
 def records_of(data):
     with zipfile.ZipFile(io.BytesIO(data)) as source:
         return {name.partition("/")[2]: source.read(name) for name in source.namelist()}
-
-
-@pytest.fixture(autouse=True)
-def little_memory():
-    tracemalloc.start()
-    yield
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < 20e6
 
 
 @pytest.mark.parametrize("kind", ["zip", "stream", "safetensors"])

@@ -133,7 +133,7 @@ def test_cifar_runs_no_code(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["train-images-idx3-ubyte", "gzipped", "test_batch", "test_batch.bin", "batches.meta"])
-def test_damaged_files_load_or_are_named(tmp_path, name):
+def test_damaged_files_load_or_are_named(tmp_path, name, capped):
     if "batch" in name:
         path, load = write_cifar(tmp_path, name.endswith("bin")) / name, lambda: datasets.CIFAR10(tmp_path, train=False)
     else:

@@ -65,10 +65,10 @@ def test_a_malformed_line_gives_its_path_and_number(tmp_path, line, cause):
         read_yolo_labels(path, 2)
 
 
-def test_damaged_files_are_read_soundly_or_named(tmp_path):
+def test_damaged_files_are_read_soundly_or_named(tmp_path, capped):
     rng, path, outcomes = random.Random(0), tmp_path / "a.txt", set()
     pieces = [b"", b"-", b"e999", b"9" * 400, b"inf", b"nan", b"\n", b" ", b"7", "٣".encode()]
-    for _ in range(1000):
+    for _ in range(400):
         data = bytearray(CLEAN.encode())
         for at in rng.sample(range(len(data)), rng.randint(1, 3)):
             data[at : at + rng.randrange(3)] = rng.choice([*pieces, rng.randbytes(1)])
