@@ -43,6 +43,7 @@ struct MergeMoments {
 
   const Moments* moments;
   Statistics<float> statistics;
+  float* reach;
   int channels, parts;
 
   PYCONV_DEVICE void operator()() const {
@@ -58,8 +59,11 @@ struct MergeMoments {
       sum += moved, squares += part.squares + shift * (part.sum + moved);
     }
     sum = sum_over_lanes(sum), squares = sum_over_lanes(squares);
-    const double shift = sum / statistics.pixels, centered = squares - sum * shift;
-    if (lane == 0) statistics.store(channel, center + shift, centered < 0 ? 0 : centered);
+    if (lane != 0) return;
+    const double shift = sum / statistics.pixels, rest = squares - sum * shift, centered = rest < 0 ? 0 : rest;
+    statistics.store(channel, center + shift, centered);
+    // Any one square may have been lost below float32's range.
+    if (reach) reach[channel] = static_cast<float>(sqrt(centered + statistics.pixels * double{FLT_TRUE_MIN}));
   }
 };
 
@@ -73,8 +77,18 @@ struct Normalize {
   Strips strips;
   Divisor pooled_columns, pooled_rows;
   int H, W;
+  ScaledOutput scaled;
+  const float *reach, *residual_bound;
+
+  PYCONV_DEVICE float bound_of(int c) const {
+    const double shift = layer.channels.shift(c);
+    const double swing =
+        finite_size(double{reach[c]} * layer.channels.scale(c)) + (residual_bound ? *residual_bound : 0.0);
+    return finite_size(layer.activation.kind == Activation::kRelu ? fmax(shift + swing, 0.0) : fabs(shift) + swing);
+  }
 
   PYCONV_DEVICE void operator()() const {
+    const float factor = scaled.settle(layer.C, [&](int c) { return bound_of(c); });
     const Strips::Share share = strips.share();
     const int c = share.pack * V;
     const auto of = layer.coefficients<V>(c);
@@ -93,6 +107,7 @@ struct Normalize {
         for (int corner = 0; corner < 4; ++corner) add(corner, (n * H + 2 * p + corner / 2) * W + 2 * q + corner % 2);
       }
       output.write(pixel * layer.C + c, window);
+      scaled.write(pixel * layer.C + c, output.result(window), factor);
     }
   }
 };
@@ -122,18 +137,20 @@ struct SumNormGrads {
 
   NormGradWalk grads;
   GradSums* sums;  // [channels][parts]
+  bool needs_largest;
 
   PYCONV_DEVICE void operator()() const {
     const Strips& strips = grads.strips;
     const Strips::Share share = strips.share();
-    Floats<V> plain = {}, centered = {};
+    Floats<V> plain = {}, centered = {}, largest = {};
     grads.walk(share, grads.layer.coefficients<V>(share.pack * V), [&](int, const Floats<V>& x, const Floats<V>& grad) {
-      plain = plain + grad, centered = centered + grad * x;
+      plain = plain + grad, centered = centered + grad * x, largest = larger_size(largest, grad);
     });
     plain = strips.sum(plain), centered = strips.sum(centered);
+    if (needs_largest) largest = strips.reduce(largest, [](auto a, auto b) { return larger_size(a, b); });
     if (!share.leads) return;
     GradSums* mine = sums + share.pack * V * strips.parts() + share.part;
-    PYCONV_LANEWISE(mine[i * strips.parts()] = (GradSums{plain[i], centered[i]}));
+    PYCONV_LANEWISE(mine[i * strips.parts()] = (GradSums{plain[i], centered[i], largest[i]}));
   }
 };
 
@@ -142,6 +159,7 @@ struct MergeNormGrads {
 
   const GradSums* sums;
   GradTerms<float>* terms;
+  float* bounds;  // on each channel of dx, if wanted
   Channels<float> channels;
   int C, parts;
 
@@ -149,13 +167,21 @@ struct MergeNormGrads {
     const int channel = blockIdx.x * (kThreads / kWarp) + threadIdx.x / kWarp, lane = threadIdx.x % kWarp;
     if (channel >= C) return;
     double plain = 0, centered = 0;
+    float largest = 0;
     PYCONV_UNROLL_4
     for (int index = lane; index < parts; index += kWarp) {
       const GradSums part = sums[channel * parts + index];
-      plain += part.plain, centered += part.centered;
+      plain += part.plain, centered += part.centered, largest = fmaxf(largest, part.largest);
     }
     plain = sum_over_lanes(plain), centered = sum_over_lanes(centered);
-    if (lane == 0) terms[channel] = channels.finish_sums(channel, plain, centered);
+    if (bounds) largest = largest_in_warp(largest);
+    if (lane != 0) return;
+    const GradTerms<float> mine = terms[channel] = channels.finish_sums(channel, plain, centered);
+    if (!bounds) return;
+    const double reach =
+        1 / (sqrt(channels.share) * channels.invstd[channel]);  // none of n lies past sqrt(n) deviations
+    const double correction = fabs(mine.offset) + reach * fabs(mine.tilt);
+    bounds[channel] = finite_size((largest + correction) * channels.scale(channel));
   }
 };
 
@@ -166,8 +192,11 @@ struct WriteNormGrads {
   NormGradWalk grads;
   const GradTerms<float>* terms;  // null where the statistics are fixed
   Map dx, dresidual;
+  ScaledOutput scaled;
+  const float* bounds;
 
   PYCONV_DEVICE void operator()() const {
+    const float factor = scaled.settle(grads.layer.C, [&](int c) { return bounds[c]; });
     const Strips::Share share = grads.strips.share();
     if (share.begin >= share.end) return;
     const int c = share.pack * V;
@@ -178,7 +207,9 @@ struct WriteNormGrads {
     }
     grads.walk(share, of, [&](int at, const Floats<V>& x, const Floats<V>& grad) {
       if (dresidual) dresidual.write(at, grad);
-      if (dx) dx.write(at, (terms ? grad - (offset + x * tilt) : grad) * of.scale);
+      const Floats<V> result = (terms ? grad - (offset + x * tilt) : grad) * of.scale;
+      if (dx) dx.write(at, result);
+      scaled.write(at, result, factor);
     });
   }
 };
@@ -190,7 +221,7 @@ Strips strips_for(int64_t packs, int64_t pixels, int device) {
 unsigned merge_blocks(int64_t channels) { return static_cast<unsigned>(ceil_div(channels, kMergeThreads / kWarp)); }
 
 template <int V>
-Launch plan_moments(const BatchNormStatsCall& norm, int device, size_t& scratch_bytes) {
+Launch plan_moments(const StatisticsCall& norm, int device, size_t& scratch_bytes) {
   const Strips strips = strips_for(norm.channels / V, norm.pixels, device);
   scratch_bytes = norm.channels * strips.parts() * sizeof(Moments);
   return [=](const Frame& frame) {
@@ -201,16 +232,28 @@ Launch plan_moments(const BatchNormStatsCall& norm, int device, size_t& scratch_
 }
 
 template <int V>
-Launch plan_apply(const BatchNormCall& norm, int device) {
-  const Strips strips = strips_for(norm.C / V, norm.output.size() / norm.C, device);
+Launch plan_apply(const NormCall& norm, int device) {
+  const Strips strips =
+      strips_for(norm.C / V, (norm.output ? norm.output : norm.scaled.scaled).size() / norm.C, device);
   return [=](const Frame& frame) {
     const LayerOutput output{Map(frame, norm.output), frame.data<uint8_t>(norm.winners), norm.activation, norm.pool};
+    const ScaledOutput scaled(frame, norm.scaled);
     launch(frame, strips.blocks(),
-           Normalize<V>{{norm, frame}, output, strips, norm.W / 2, norm.H / 2, int(norm.H), int(norm.W)});
+           Normalize<V>{{norm, frame},
+                        output,
+                        strips,
+                        norm.W / 2,
+                        norm.H / 2,
+                        int(norm.H),
+                        int(norm.W),
+                        scaled,
+                        frame.data<float>(norm.reach),
+                        frame.data<float>(norm.residual_bound)},
+           scaled.shared_bytes());
   };
 }
 
-NormGradWalk walk_of(const BatchNormCall& norm, const Strips& strips, const Frame& frame) {
+NormGradWalk walk_of(const NormCall& norm, const Strips& strips, const Frame& frame) {
   const int shrink = norm.pool == FusedPool::None ? 1 : 2;
   const MapGrad dy{Map(frame, norm.output),
                    frame.data<uint8_t>(norm.winners),
@@ -222,34 +265,40 @@ NormGradWalk walk_of(const BatchNormCall& norm, const Strips& strips, const Fram
 }
 
 template <int V>
-Launch plan_grad_from_sums(const BatchNormCall& norm, int parts, int device, size_t& scratch_bytes) {
+Launch plan_grad_from_sums(const NormCall& norm, int parts, int device, size_t& scratch_bytes) {
   const Strips strips = strips_for(norm.C / V, norm.pixels(), device);
   const int C = static_cast<int>(norm.C);
-  scratch_bytes = size_t(C) * (parts * sizeof(GradSums) + sizeof(GradTerms<float>));
+  scratch_bytes = size_t(C) * (parts * sizeof(GradSums) + sizeof(GradTerms<float>) + sizeof(float));
   return [=](const Frame& frame) {
     const NormGradWalk grads = walk_of(norm, strips, frame);
     GradSums* sums = static_cast<GradSums*>(frame.scratch);
     auto* terms = reinterpret_cast<GradTerms<float>*>(sums + size_t(C) * parts);
-    if (norm.needs_sums()) launch(frame, merge_blocks(C), MergeNormGrads{sums, terms, grads.layer.channels, C, parts});
-    if (!norm.dx && !norm.dresidual) return;
+    const ScaledOutput scaled(frame, norm.scaled);
+    float* bounds = scaled.bound ? reinterpret_cast<float*>(terms + C) : nullptr;
+    if (norm.needs_sums()) {
+      launch(frame, merge_blocks(C), MergeNormGrads{sums, terms, bounds, grads.layer.channels, C, parts});
+    }
+    if (!norm.dx && !norm.dresidual && !bounds) return;
     launch(frame, strips.blocks(),
-           WriteNormGrads<V>{grads, norm.dx && norm.training ? terms : nullptr, Map(frame, norm.dx),
-                             Map(frame, norm.dresidual)});
+           WriteNormGrads<V>{grads, (norm.dx && norm.training) || bounds ? terms : nullptr, Map(frame, norm.dx),
+                             Map(frame, norm.dresidual), scaled, bounds},
+           scaled.shared_bytes());
   };
 }
 
 template <int V>
-Launch plan_grad(const BatchNormCall& norm, int device, size_t& scratch_bytes) {
+Launch plan_grad(const NormCall& norm, int device, size_t& scratch_bytes) {
   const Strips strips = strips_for(norm.C / V, norm.pixels(), device);
   const Launch finish = plan_grad_from_sums<V>(norm, strips.parts(), device, scratch_bytes);
   return [=](const Frame& frame) {
-    const SumNormGrads<V> sum{walk_of(norm, strips, frame), static_cast<GradSums*>(frame.scratch)};
+    const SumNormGrads<V> sum{walk_of(norm, strips, frame), static_cast<GradSums*>(frame.scratch),
+                              bool(norm.scaled.bound)};
     if (norm.needs_sums()) launch(frame, strips.blocks(), sum, Strips::kSharedBytes);
     finish(frame);
   };
 }
 
-BatchNormCall parse_norm(const Call& call, BatchNormCall (*parse)(const Call&)) {
+NormCall parse_norm(const Call& call, BatchNormCall (*parse)(const Call&)) {
   using Norm = BatchNormCall;
   return parse_maps<Norm>(call,
                           {{"x", &Norm::x},
@@ -263,49 +312,72 @@ BatchNormCall parse_norm(const Call& call, BatchNormCall (*parse)(const Call&)) 
 
 bool takes_map(const Operand& x) { return is_narrow_float(x.dtype) && is_small(x); }
 
-bool is_packed(const BatchNormCall& norm) {
+bool is_packed(const NormCall& norm) {
   return norm.C % 4 == 0 && are_aligned({norm.x, norm.residual, norm.output, norm.winners, norm.dx, norm.dresidual});
 }
 
 Launch prepare_stats(Call& call) {
-  const BatchNormStatsCall norm = parse_statistics(call);
+  const StatisticsCall norm = parse_statistics(call);
   return takes_map(norm.x) ? plan_statistics(norm, call.device, call.scratch_bytes) : Launch{};
 }
 
+NormCall parse_apply(const Call& call) {
+  const bool only_scaled = call.optional("scaled") && !call.optional("y");
+  Call whole = call;
+  if (only_scaled) whole.tensors["y"] = call.tensor("scaled");
+  NormCall norm = parse_norm(whole, BatchNormCall::apply);
+  norm.scaled = ScaledCall(call, norm.output.size());
+  if (only_scaled) norm.output = {};
+  if (!norm.scaled.bound) return norm;
+  call.require(
+      takes_map(norm.x) && (norm.activation.kind == Activation::kNone || norm.activation.kind == Activation::kRelu),
+      "a bound needs a map of up to 32 bits, and no activation but a ReLU");
+  norm.reach = sized_tensor(call, "reach", DType::Float32, norm.C);
+  if (norm.residual) norm.residual_bound = sized_tensor(call, "bound_residual", DType::Float32, 1);
+  return norm;
+}
+
 Launch prepare_apply(Call& call) {
-  const BatchNormCall norm = parse_norm(call, BatchNormCall::apply);
+  const NormCall norm = parse_apply(call);
   if (!takes_map(norm.x)) return {};
   return is_packed(norm) ? plan_apply<4>(norm, call.device) : plan_apply<1>(norm, call.device);
 }
 
 Launch prepare_grad(Call& call) {
-  const BatchNormCall norm = parse_norm_grad(call);
+  const NormCall norm = parse_norm_grad(call);
   return takes_map(norm.x) ? plan_norm_grad(norm, call.device, call.scratch_bytes) : Launch{};
 }
 
 }  // namespace
 
-BatchNormStatsCall parse_statistics(const Call& call) {
-  return parse_maps<BatchNormStatsCall>(call, {{"x", &BatchNormStatsCall::x}},
-                                        [](const Call& widened) { return BatchNormStatsCall(widened); });
+StatisticsCall parse_statistics(const Call& call) {
+  return parse_maps<StatisticsCall>(call, {{"x", &StatisticsCall::x}},
+                                    [](const Call& widened) { return StatisticsCall(widened); });
 }
 
-void merge_moments(const Frame& frame, const BatchNormStatsCall& norm, const Moments* moments, int parts) {
-  launch(frame, merge_blocks(norm.channels),
-         MergeMoments{moments, norm.statistics<float>(frame), int(norm.channels), parts});
+void merge_moments(const Frame& frame, const StatisticsCall& norm, const Moments* moments, int parts) {
+  launch(
+      frame, merge_blocks(norm.channels),
+      MergeMoments{moments, norm.statistics<float>(frame), frame.data<float>(norm.reach), int(norm.channels), parts});
 }
 
-Launch plan_statistics(const BatchNormStatsCall& norm, int device, size_t& scratch_bytes) {
+Launch plan_statistics(const StatisticsCall& norm, int device, size_t& scratch_bytes) {
   return (norm.channels % 4 == 0 && norm.x.aligned ? plan_moments<4> : plan_moments<1>)(norm, device, scratch_bytes);
 }
 
-BatchNormCall parse_norm_grad(const Call& call) { return parse_norm(call, BatchNormCall::grad); }
+NormCall parse_norm_grad(const Call& call) {
+  NormCall norm = parse_norm(call, BatchNormCall::grad);
+  norm.scaled = ScaledCall(call, norm.x.size());
+  call.require(!norm.scaled.bound || (takes_map(norm.x) && norm.training),
+               "a bound needs a map of up to 32 bits, and the batch's own statistics");
+  return norm;
+}
 
-Launch plan_norm_grad(const BatchNormCall& norm, int device, size_t& scratch_bytes) {
+Launch plan_norm_grad(const NormCall& norm, int device, size_t& scratch_bytes) {
   return (is_packed(norm) ? plan_grad<4> : plan_grad<1>)(norm, device, scratch_bytes);
 }
 
-Launch plan_norm_grad_from_sums(const BatchNormCall& norm, int parts, int device, size_t& scratch_bytes) {
+Launch plan_norm_grad_from_sums(const NormCall& norm, int parts, int device, size_t& scratch_bytes) {
   return (is_packed(norm) ? plan_grad_from_sums<4> : plan_grad_from_sums<1>)(norm, parts, device, scratch_bytes);
 }
 

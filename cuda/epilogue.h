@@ -86,14 +86,14 @@ struct Epilogue {
     }
   }
 
-  // A thread sums four rows at a time, and leaves its totals in the first two that it has read.
+  // A thread sums four rows at a time, and leaves its totals in the first three that it has read.
   PYCONV_DEVICE void write_and_sum(const SharedTile& tile, uint32_t origin) const {
     const int across = tile.columns / 4, x = tile.team.thread % across * 4, channel = origin + tile.first_column + x;
     const int height = least(tile.rows, rows.size - tile.first_row), stride = tile.team.size / across * 4;
     const int first = tile.team.thread / across * 4, end = tile.first_column + x < columns ? height : 0;
     const Normalization& layer = norm.layer;
     const auto of = layer.coefficients<4>(channel);
-    Floats<4> plain = {}, centered = {};
+    Floats<4> plain = {}, centered = {}, largest = {};
     PYCONV_NO_UNROLL
     for (int y = first; y < end; y += stride) {
       uint32_t at[4];
@@ -112,17 +112,18 @@ struct Epilogue {
         const Floats<4> distance = inputs[j] - of.mean;
         const Floats<4> grad = through_activation(layer.activation, distance * of.scale + of.shift + residuals[j], dy);
         output.y.write(at[j], dy);
-        plain = plain + grad, centered = centered + grad * distance;
+        plain = plain + grad, centered = centered + grad * distance, largest = larger_size(largest, grad);
       }
     }
     float* mine = tile.values + first * tile.pitch + x;
-    if (first < end) store(mine, plain), store(mine + tile.pitch, centered);
+    if (first < end) store(mine, plain), store(mine + tile.pitch, centered), store(mine + 2 * tile.pitch, largest);
     tile.team.sync();
     const int column = tile.team.thread;
     if (column >= least(tile.columns, columns - tile.first_column)) return;
     GradSums part = {};
     for (int y = 0; y < least(height, stride); y += 4) {
-      part.plain += tile.values[y * tile.pitch + column], part.centered += tile.values[(y + 1) * tile.pitch + column];
+      const float* totals = tile.values + y * tile.pitch + column;
+      part = {part.plain + totals[0], part.centered + totals[tile.pitch], fmaxf(part.largest, totals[2 * tile.pitch])};
     }
     norm.sums[size_t(origin + tile.first_column + column) * norm.parts + norm.first_part + tile.first_row / tile.rows] =
         part;

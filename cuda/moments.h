@@ -2,10 +2,7 @@
 #pragma once
 
 #include "cuda/work.h"
-
-namespace pyconv {
-struct BatchNormStatsCall;
-}
+#include "math/batch_norm_call.h"
 
 namespace pyconv::PYCONV_GPU {
 
@@ -14,12 +11,19 @@ struct alignas(16) Moments {
   float center, sum, squares, count;
 };
 
-BatchNormStatsCall parse_statistics(const Call& call);
+struct StatisticsCall : BatchNormStatsCall {
+  Operand reach;  // for each channel, a bound on the distance from its mean
+
+  explicit StatisticsCall(const Call& call)
+      : BatchNormStatsCall(call), reach(sized_optional(call, "reach", DType::Float32, channels)) {}
+};
+
+StatisticsCall parse_statistics(const Call& call);
 
 // `moments` is [channels][parts].
-void merge_moments(const Frame& frame, const BatchNormStatsCall& norm, const Moments* moments, int parts);
+void merge_moments(const Frame& frame, const StatisticsCall& norm, const Moments* moments, int parts);
 
 // Both passes. It needs `scratch_bytes` of the frame's scratch memory.
-Launch plan_statistics(const BatchNormStatsCall& norm, int device, size_t& scratch_bytes);
+Launch plan_statistics(const StatisticsCall& norm, int device, size_t& scratch_bytes);
 
 }  // namespace pyconv::PYCONV_GPU

@@ -2,10 +2,20 @@
 // or by the epilogue of the next layer's input gradient) and merged.
 #pragma once
 
-#include "cuda/packs.h"
+#include "cuda/scaled.h"
 #include "math/batch_norm_call.h"
 
 namespace pyconv::PYCONV_GPU {
+
+// Besides or instead of y or dx, a batch norm can write their scaled copy, under a bound from its statistics.
+struct NormCall : BatchNormCall {
+  ScaledCall scaled;
+  Operand reach, residual_bound;  // from which y's bound follows
+
+  NormCall(const BatchNormCall& norm) : BatchNormCall(norm) {}
+
+  bool needs_sums() const { return BatchNormCall::needs_sums() || scaled.bound; }
+};
 
 // The layer before its activation, for one thread's channels.
 struct Normalization {
@@ -15,7 +25,7 @@ struct Normalization {
   int C = 0;
 
   Normalization() = default;
-  Normalization(const BatchNormCall& norm, const Frame& frame)
+  Normalization(const NormCall& norm, const Frame& frame)
       : channels(norm.channels<float>(frame)),
         x(frame, norm.x),
         residual(frame, norm.residual),
@@ -43,9 +53,9 @@ struct Normalization {
   }
 };
 
-// Of the gradient before the activation, and of that times x - mean.
-struct alignas(8) GradSums {
-  float plain, centered;
+// Of the gradient before the activation, and of that times x - mean; and the gradient's largest size.
+struct alignas(16) GradSums {
+  float plain, centered, largest;
 };
 
 // Where the tiles of one product leave their parts.
@@ -55,12 +65,12 @@ struct NormGradSums {
   int parts = 0, first_part = 0;
 };
 
-BatchNormCall parse_norm_grad(const Call& call);
+NormCall parse_norm_grad(const Call& call);
 
 // The whole gradient. It needs `scratch_bytes` of the frame's scratch memory.
-Launch plan_norm_grad(const BatchNormCall& norm, int device, size_t& scratch_bytes);
+Launch plan_norm_grad(const NormCall& norm, int device, size_t& scratch_bytes);
 
 // All that follows the sums. It finds them, in so many parts, at the start of the frame's scratch memory.
-Launch plan_norm_grad_from_sums(const BatchNormCall& norm, int parts, int device, size_t& scratch_bytes);
+Launch plan_norm_grad_from_sums(const NormCall& norm, int parts, int device, size_t& scratch_bytes);
 
 }  // namespace pyconv::PYCONV_GPU

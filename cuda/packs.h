@@ -1,6 +1,8 @@
 // The layers' formulas on packs of channels.
 #pragma once
 
+#include <cmath>
+
 #include "cuda/index.h"
 #include "cuda/maps.h"
 #include "math/activations.h"
@@ -31,6 +33,13 @@ template <int V>
 PYCONV_DEVICE Floats<V> operator*(Floats<V> a, const Floats<V>& b) {
   PYCONV_LANEWISE(a[i] *= b[i]);
   return a;
+}
+
+// Passes over a NaN.
+template <int V>
+PYCONV_DEVICE Floats<V> larger_size(Floats<V> size, const Floats<V>& x) {
+  PYCONV_LANEWISE(size[i] = fmaxf(size[i], fabsf(x[i])));
+  return size;
 }
 
 // Outlined, or every kernel would hold each activation's code V times.
@@ -99,8 +108,13 @@ struct LayerOutput {
   }
 
   template <int V>
+  PYCONV_DEVICE Floats<V> result(const Pooled<V>& window) const {
+    return pool == FusedPool::Avg ? window.value * splat<V>(0.25f) : window.value;
+  }
+
+  template <int V>
   PYCONV_DEVICE void write(uint32_t at, const Pooled<V>& window) const {
-    y.write(at, pool == FusedPool::Avg ? window.value * splat<V>(0.25f) : window.value);
+    if (y) y.write(at, result(window));
     if (winners) store(winners + at, window.winner);
   }
 };

@@ -17,7 +17,7 @@ PYCONV_DEVICE T sum_over_lanes(T value, int stride = 1, int width = kWarp) {
 
 struct Strips {
   static constexpr int kThreads = 256;
-  static constexpr size_t kSharedBytes = kThreads * sizeof(Floats<4>);  // for sum()
+  static constexpr size_t kSharedBytes = kThreads * sizeof(Floats<4>);  // for reduce()
 
   int packs, pixels, width_bits = 0, pixels_per_part;
   Divisor strips;
@@ -50,18 +50,27 @@ struct Strips {
   }
 
   // Over the block's threads that have the same pack, in a fixed order; all get it.
-  template <int V>
-  PYCONV_DEVICE Floats<V> sum(Floats<V> value) const {
-    PYCONV_LANEWISE(value[i] = sum_over_lanes(value[i], width()));
+  template <int V, class Combine>
+  PYCONV_DEVICE Floats<V> reduce(Floats<V> value, Combine combine) const {
+    for (int mask = kWarp / 2; mask >= width(); mask /= 2) {
+      Floats<V> other;
+      PYCONV_LANEWISE(other[i] = shuffle_xor(value[i], mask));
+      value = combine(value, other);
+    }
     float* warps = shared_memory<float>();
-    __syncthreads();  // the last sum has been read
+    __syncthreads();  // the last result has been read
     store(warps + threadIdx.x * V, value);
     __syncthreads();
     Floats<V> total = {};
     PYCONV_UNROLL
     for (int first = 0; first < kThreads; first += kWarp)
-      total = total + load<V>(warps + (first + threadIdx.x % kWarp) * V);
+      total = combine(total, load<V>(warps + (first + threadIdx.x % kWarp) * V));
     return total;
+  }
+
+  template <int V>
+  PYCONV_DEVICE Floats<V> sum(const Floats<V>& value) const {
+    return reduce(value, [](const Floats<V>& a, const Floats<V>& b) { return a + b; });
   }
 };
 

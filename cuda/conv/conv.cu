@@ -54,7 +54,9 @@ std::string choose_algorithm(const Call& call, const Conv& conv) {
   call.require(!conv.gate ||
                    (conv.pass == ConvPass::InputGrad && asked == "implicit_gemm" && conv.shape.pool == FusedPool::None),
                "only an implicit-GEMM input gradient takes a gate");
-  return conv.pass != ConvPass::Forward && conv.shape.pool != FusedPool::None ? "direct" : asked;
+  const std::string chosen = conv.pass != ConvPass::Forward && conv.shape.pool != FusedPool::None ? "direct" : asked;
+  call.require(!conv.is_scaled() || chosen == "implicit_gemm", "only an implicit GEMM takes scaled factors");
+  return chosen;
 }
 
 template <ConvPass Pass>
@@ -71,7 +73,7 @@ Launch prepare_conv_stats(Call& call) {
   const Conv conv(call, ConvPass::Forward);
   Call of_result = call;
   of_result.tensors["x"] = conv.output;
-  const BatchNormStatsCall norm = parse_statistics(of_result);
+  const StatisticsCall norm = parse_statistics(of_result);
   call.require(conv.dtype == DType::Float32 && fits_32_bits(conv),
                "it takes maps of up to 32 bits and under 2^31 elements");
   call.require(
@@ -90,7 +92,7 @@ Launch prepare_conv_norm_grads(Call& call) {
   const Conv conv(call, ConvPass::InputGrad);
   Call of_norm = part_of(call, ".norm");
   of_norm.tensors["dy"] = conv.input;
-  const BatchNormCall norm = parse_norm_grad(of_norm);
+  const NormCall norm = parse_norm_grad(of_norm);
   call.require(conv.dtype == DType::Float32 && fits_32_bits(conv) && choose_algorithm(call, conv) == "implicit_gemm",
                "it takes an implicit GEMM, on maps of up to 32 bits and under 2^31 elements");
   call.require(norm.x.same_shape(conv.input) && norm.pool == FusedPool::None && !conv.gate &&
@@ -110,7 +112,8 @@ Launch prepare_conv_update(Call& call) {
     Frame held = frame;
     held.stream = &work;
     gradient(held);
-    layer.submit_after(frame, std::move(work), {conv.input, conv.output, conv.winners});
+    layer.submit_after(frame, std::move(work),
+                       {conv.input, conv.output, conv.winners, conv.left_bound, conv.right_bound});
   };
 }
 
@@ -120,6 +123,8 @@ Conv::Conv(const Call& call, ConvPass pass)
     : ConvCall(parse_conv(call, pass)),
       pass(pass),
       gate(call, input),
+      left_bound(sized_optional(call, pass == ConvPass::InputGrad ? "bound_dy" : "bound_x", DType::Float32, 1)),
+      right_bound(sized_optional(call, pass == ConvPass::WeightGrad ? "bound_dy" : "bound_w", DType::Float32, 1)),
       activation(parse_activation(call)),
       tf32(call.flag("tf32")),
       wgmma(parse_wgmma(call)),

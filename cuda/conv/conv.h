@@ -16,12 +16,14 @@ struct Conv : ConvCall {
 
   ConvPass pass;
   GateCall gate;
+  Operand left_bound, right_bound;  // of the factors, if they are scaled
   Activation activation;
   bool tf32;
   WgmmaUse wgmma;
   int device;
 
   int64_t depth() const { return shape.R * shape.S * shape.group_inputs(); }  // of the forward pass's sums
+  bool is_scaled() const { return left_bound || right_bound; }
   bool is_depthwise() const { return shape.C == shape.groups && shape.K == shape.groups; }
 
   // Over x. Their cursors add up to the input that a tap of an output pixel reads.
@@ -33,6 +35,9 @@ struct Conv : ConvCall {
   Epilogue forward_epilogue(const Frame& frame) const;
   Epilogue weight_grad_epilogue(const Frame& frame) const;
 
+  Unscaling::Bounds scales(const Frame& frame) const {
+    return {frame.data<float>(left_bound), frame.data<float>(right_bound)};
+  }
   MapGrad output_grad(const Frame& frame) const;
 };
 
@@ -40,9 +45,9 @@ struct Conv : ConvCall {
 // Given `norm`, the forward pass also takes the statistics of its result.
 Launch plan_direct(const Conv& conv, size_t& scratch_bytes);
 Launch plan_im2col(const Conv& conv, size_t& scratch_bytes);
-Launch plan_implicit_gemm(const Conv& conv, size_t& scratch_bytes, const BatchNormStatsCall* norm);
+Launch plan_implicit_gemm(const Conv& conv, size_t& scratch_bytes, const StatisticsCall* norm);
 
 // An input gradient, and then that of the batch norm whose result was the layer's input.
-Launch plan_input_and_norm_grads(const Conv& conv, const BatchNormCall& norm, size_t& scratch_bytes);
+Launch plan_input_and_norm_grads(const Conv& conv, const NormCall& norm, size_t& scratch_bytes);
 
 }  // namespace pyconv::PYCONV_GPU

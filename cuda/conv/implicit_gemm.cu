@@ -32,14 +32,18 @@ Factor<Line, Line, false> by_output_channel(const Conv& conv, int64_t rows, cons
 
 template <class P>
 Tiling tiling_of(const Conv& conv, const P& product) {
+  const Tiling usual = choose_tiling(product, conv.tf32, conv.device);
+  if (conv.is_scaled() && usual.arithmetic != Arithmetic::Half) {
+    throw std::invalid_argument("scaled factors need tensor cores, and channels in multiples of 8");
+  }
   if (conv.wgmma != WgmmaUse::Never && product.a.depth.size > 0) {
     if (const auto tiling = choose_wgmma_tiling(product, conv.tf32, conv.device)) return *tiling;
     if (conv.wgmma == WgmmaUse::Required) throw std::invalid_argument("wgmma does not suit this convolution");
   }
-  return choose_tiling(product, conv.tf32, conv.device);
+  return usual;
 }
 
-Launch plan_forward(const Conv& conv, size_t& scratch_bytes, std::optional<BatchNormStatsCall> norm) {
+Launch plan_forward(const Conv& conv, size_t& scratch_bytes, std::optional<StatisticsCall> norm) {
   const ForwardProduct product{patches<decltype(ForwardProduct::a)>(conv, conv.output_pixels(), conv.taps()),
                                by_output_channel(conv, conv.depth(), conv.filter), static_cast<int>(conv.shape.groups)};
   const Tiling tiling = tiling_of(conv, product);
@@ -52,6 +56,7 @@ Launch plan_forward(const Conv& conv, size_t& scratch_bytes, std::optional<Batch
     bound.a.map = Map(frame, conv.input);
     bound.b.map = transposes ? transpose_filter(frame, conv.filter, static_cast<char*>(frame.scratch) + filter_offset)
                              : Map(frame, conv.filter);
+    bound.scales = conv.scales(frame);
     bound.epilogue = conv.forward_epilogue(frame);
     if (norm)
       bound.epilogue.moments = reinterpret_cast<Moments*>(static_cast<char*>(frame.scratch) + tiling.scratch_bytes());
@@ -71,6 +76,7 @@ Launch plan_weight_grad(const Conv& conv, size_t& scratch_bytes) {
     WeightGradProduct bound = product;
     bound.a.map = Map(frame, conv.input);
     bound.b.map = Map(frame, conv.output);
+    bound.scales = conv.scales(frame);
     bound.epilogue = conv.weight_grad_epilogue(frame);
     multiply(frame, bound, tiling);
   };
@@ -153,6 +159,7 @@ void multiply_phases(const Frame& frame, const Conv& conv, const std::vector<Pha
     InputGradProduct product = phase.product;
     product.a.map = Map(frame, conv.output);
     product.b.map = Map(frame, conv.filter, phase.filter_offset);
+    product.scales = conv.scales(frame);
     product.epilogue.addend = Map(frame, conv.addend);
     product.epilogue.gate = Gate(frame, conv.gate);
     product.epilogue.output.y = Map(frame, conv.input);
@@ -169,7 +176,7 @@ Launch plan_input_grad(const Conv& conv, size_t& scratch_bytes) {
 
 }  // namespace
 
-Launch plan_input_and_norm_grads(const Conv& conv, const BatchNormCall& norm, size_t& scratch_bytes) {
+Launch plan_input_and_norm_grads(const Conv& conv, const NormCall& norm, size_t& scratch_bytes) {
   size_t product_bytes = 0;
   const std::vector<PhaseProduct> phases = phase_products(conv, product_bytes);
   int parts = 0;
@@ -184,7 +191,7 @@ Launch plan_input_and_norm_grads(const Conv& conv, const BatchNormCall& norm, si
   };
 }
 
-Launch plan_implicit_gemm(const Conv& conv, size_t& scratch_bytes, const BatchNormStatsCall* norm) {
+Launch plan_implicit_gemm(const Conv& conv, size_t& scratch_bytes, const StatisticsCall* norm) {
   if (conv.pass == ConvPass::InputGrad) return plan_input_grad(conv, scratch_bytes);
   if (conv.pass == ConvPass::WeightGrad) return plan_weight_grad(conv, scratch_bytes);
   return plan_forward(conv, scratch_bytes, norm ? std::optional(*norm) : std::nullopt);

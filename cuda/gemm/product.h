@@ -30,6 +30,7 @@ struct Product {
   Right b;
   int batches;  // a convolution's groups
   Epilogue epilogue;
+  Unscaling::Bounds scales = {};  // only for Arithmetic::Half
 };
 
 // x * w: pixels by output channels, summed over taps.

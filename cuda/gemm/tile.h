@@ -50,6 +50,7 @@ struct GemmTile {
       sums_row = product.row_sums && column == 0 && thread < least(Rows, epilogue.rows.size - row);
     float bias_sum = 0;
 
+    const Unscaling unscaling(sizeof(Element) == 2 ? product.scales : Unscaling::Bounds{});
     Sums sums = {}, recent = {};
     int step = 0;
     const A a(product.a, batch, row);
@@ -64,7 +65,7 @@ struct GemmTile {
     __syncthreads();
     float* shared = shared_memory<float>();
     if (Math::kStepsPerFold) fold(sums, recent);
-    spread(Math::kStepsPerFold ? sums : recent, shared);
+    spread(Math::kStepsPerFold ? sums : recent, unscaling, shared);
     __syncthreads();
     const uint32_t origin = epilogue.origin(batch, blockIdx.y);
     const SharedTile tile{shared, kResultPitch, Rows, Columns, row, column};
@@ -72,7 +73,7 @@ struct GemmTile {
       if (sums_row) product.update.finish_bias(product.row_sums, row + thread, bias_sum);
       product.update.finish(epilogue, tile, origin);
     } else {
-      if (sums_column) epilogue.column_sums.set(origin + column + thread, bias_sum);
+      if (sums_column) epilogue.column_sums.set(origin + column + thread, unscaling.right(bias_sum));
       epilogue.finish<std::is_same_v<P, InputGradProduct>>(tile, batch, origin);
     }
   }
@@ -96,7 +97,7 @@ struct GemmTile {
     }
   }
 
-  PYCONV_DEVICE static void spread(const Sums& sums, float* result) {
+  PYCONV_DEVICE static void spread(const Sums& sums, const Unscaling& unscaling, float* result) {
     const int lane = threadIdx.x % kWarp;
     PYCONV_UNROLL
     for (int slot = 0; slot < kRowSlots; ++slot) {
@@ -105,7 +106,7 @@ struct GemmTile {
       for (int j = 0; j < kColumnSlots; ++j) {
         PYCONV_UNROLL
         for (int v = 0; v < 2; ++v)
-          line[B::dealt(Math::column_group(lane, v), j)] = sums[slot / 2][j][slot % 2 * 2 + v];
+          line[B::dealt(Math::column_group(lane, v), j)] = unscaling.product(sums[slot / 2][j][slot % 2 * 2 + v]);
       }
     }
   }

@@ -21,6 +21,7 @@ struct FilterTiles {
   Ring ring;
   DType type;
   int all_steps, steps_per_split;
+  Unscaling::Bounds scales;
   Epilogue epilogue;
 
   PYCONV_DEVICE void operator()() const {
@@ -43,6 +44,7 @@ struct FilterTiles {
     };
     const SharedFactor<false> left(grads, {kWgmmaPixels, kGradWidth});
     const SharedFactor<false> right(pipeline.right(), {kWgmmaPixels, patches.width});
+    const Unscaling unscaling(scales);
     Sums sums = {};
     if (type == DType::Float16) {
       pipeline.multiply<DType::Float16, kWgmmaPixels / 16>(sums, left, right, steps, visit);
@@ -51,10 +53,11 @@ struct FilterTiles {
     }
 
     const int mine = pipeline.group * Columns * kPitch, output = first_output + pipeline.group * kGroupRows;
-    float* results = pipeline.share_results([&](float* to) { spread(pipeline, sums, first_chunk, to + mine); });
+    float* results =
+        pipeline.share_results([&](float* to) { spread(pipeline, sums, unscaling, first_chunk, to + mine); });
     if (output >= epilogue.columns) return;
     const uint32_t origin = epilogue.origin(0, blockIdx.z);
-    if (sums_bias) write_bias_sums(pipeline, bias_sums, origin, output + own_outputs(pipeline));
+    if (sums_bias) write_bias_sums(pipeline, bias_sums, unscaling, origin, output + own_outputs(pipeline));
     const int row = filter_row(first_chunk), rows = filter_row(first_chunk + chunks) - row;
     epilogue.finish<false>({results + mine, kPitch, rows, kGroupRows, row, output, pipeline.warpgroup()}, 0, origin);
   }
@@ -86,7 +89,8 @@ struct FilterTiles {
     return chunk * patches.channels + channel;
   }
 
-  PYCONV_DEVICE void spread(const Pipeline& pipeline, const Sums& sums, int first_chunk, float* results) const {
+  PYCONV_DEVICE void spread(const Pipeline& pipeline, const Sums& sums, const Unscaling& unscaling, int first_chunk,
+                            float* results) const {
     const int padded = patches.chunks_per_tap.value * patches.chunk_channels;
     int channel = patches.chunk(first_chunk).channel;
     float* to = results + pipeline.lane % 4 * 2 * kPitch + pipeline.warp % 4 * 16 + pipeline.lane / 4;
@@ -94,7 +98,7 @@ struct FilterTiles {
     for (int j = 0; j < Columns / 8; ++j) {
       if (channel < patches.channels) {
         PYCONV_UNROLL
-        for (int i = 0; i < 4; ++i) to[i % 2 * kPitch + i / 2 * 8] = sums[4 * j + i];
+        for (int i = 0; i < 4; ++i) to[i % 2 * kPitch + i / 2 * 8] = unscaling.product(sums[4 * j + i]);
         to += 8 * kPitch;
       }
       if ((channel += 8) == padded) channel = 0;
@@ -116,11 +120,11 @@ struct FilterTiles {
     }
   }
 
-  PYCONV_DEVICE void write_bias_sums(const Pipeline& pipeline, const Floats<8>& sums, uint32_t origin,
-                                     int output) const {
+  PYCONV_DEVICE void write_bias_sums(const Pipeline& pipeline, const Floats<8>& sums, const Unscaling& unscaling,
+                                     uint32_t origin, int output) const {
     PYCONV_UNROLL
     for (int i = 0; i < 8; ++i) {
-      const float sum = sum_over_lanes(sums[i], 1, 16);
+      const float sum = unscaling.right(sum_over_lanes(sums[i], 1, 16));
       if (pipeline.lane % 16 == 0 && output < epilogue.columns) epilogue.column_sums.set(origin + output + i, sum);
     }
   }
@@ -140,7 +144,7 @@ void launch_filter_tiles(const Frame& frame, const WeightGradProduct& product, c
   launch_warpgroups(frame, grid, groups,
                     Tiles{matrix_map(product.b.map, 1, a.depth.size, outputs, {kWgmmaPixels, Tiles::kGradWidth}),
                           patches.tensor_map(a.map, kWgmmaPixels), patches, ring, a.map.type,
-                          ceil_div(a.depth.size, kWgmmaPixels), steps, product.epilogue});
+                          ceil_div(a.depth.size, kWgmmaPixels), steps, product.scales, product.epilogue});
 }
 
 }  // namespace

@@ -30,6 +30,7 @@ struct PixelTiles {
   DType type;
   int pixels, steps_per_split;
   bool pooled;  // then a tile holds the first output of each of its windows, then the second of each, and so on
+  Unscaling::Bounds scales;
   Epilogue epilogue;
 
   PYCONV_DEVICE void operator()() const {
@@ -43,10 +44,11 @@ struct PixelTiles {
       }
       return;
     }
+    const Unscaling unscaling(scales);
     for (int row = blockIdx.x * rows; row < pixels; row += gridDim.x * rows) {
       Sums sums = {};
       multiply_tile(pipeline, sums, steps);
-      float* results = pipeline.share_results([&](float* to) { spread(pipeline, sums, to); });
+      float* results = pipeline.share_results([&](float* to) { spread(pipeline, sums, unscaling, to); });
       finish(pipeline, results + pipeline.group * kGroupRows * kPitch, row + pipeline.group * kGroupRows, column);
     }
   }
@@ -91,15 +93,18 @@ struct PixelTiles {
     pipeline.multiply<Type, Width / kSliceBytes>(sums, left, right, steps, [](uint32_t) {});
   }
 
-  PYCONV_DEVICE void spread(const Pipeline& pipeline, const Sums& sums, float* results) const {
+  PYCONV_DEVICE void spread(const Pipeline& pipeline, const Sums& sums, const Unscaling& unscaling,
+                            float* results) const {
     const int windows = pipeline.groups * kGroupRows / 4;
     PYCONV_UNROLL
     for (int u = 0; u < 2; ++u) {
       const int row = 16 * pipeline.warp + 8 * u + pipeline.lane / 4;
       float* line = results + (pooled ? row % windows * 4 + row / windows : row) * kPitch + pipeline.lane % 4 * 2;
       PYCONV_UNROLL
-      for (int j = 0; j < Columns / 8; ++j)
-        store(line + 8 * j, Floats<2>{sums[4 * j + 2 * u], sums[4 * j + 2 * u + 1]});
+      for (int j = 0; j < Columns / 8; ++j) {
+        const float* pair = sums + 4 * j + 2 * u;
+        store(line + 8 * j, Floats<2>{unscaling.product(pair[0]), unscaling.product(pair[1])});
+      }
     }
   }
 
@@ -117,17 +122,17 @@ struct PixelTiles {
   }
 };
 
-using PatchFactor = decltype(ForwardProduct::a);
-
-template <int Columns>
-void launch_pixel_tiles(const Frame& frame, const PatchFactor& a, const Map& filter, FilterLayers layers, int columns,
-                        const Epilogue& epilogue, const Tiling& tiling) {
+template <int Columns, class P>
+void launch_pixel_tiles(const Frame& frame, const P& product, FilterLayers layers, const Tiling& tiling) {
   if constexpr (Columns > 32) {
     if (tiling.columns < Columns) {
-      return launch_pixel_tiles<Columns / 2>(frame, a, filter, layers, columns, epilogue, tiling);
+      return launch_pixel_tiles<Columns / 2>(frame, product, layers, tiling);
     }
   }
   using Tiles = PixelTiles<Columns>;
+  const auto& a = product.a;
+  const Map& filter = product.b.map;
+  const int columns = product.b.outer.size;
   const auto [groups, blocks_per_multiprocessor, multiprocessors] = tiling.warpgroups;
   const Patches patches(a.outer, a.depth, a.bounds, a.map.type);
   const int rows = groups * kGroupRows, steps = tiling.depth_per_split / patches.chunk_channels;
@@ -147,7 +152,7 @@ void launch_pixel_tiles(const Frame& frame, const PatchFactor& a, const Map& fil
                                                  : matrix_map(filter, layers.count, patches.channels, columns, panel);
   launch_warpgroups(frame, grid, groups,
                     Tiles{patches.tensor_map(a.map, pooled ? rows / 4 : rows), filter_map, patches, layers, ring,
-                          a.map.type, a.outer.size, steps, pooled, epilogue});
+                          a.map.type, a.outer.size, steps, pooled, product.scales, product.epilogue});
 }
 
 }  // namespace
@@ -155,7 +160,7 @@ void launch_pixel_tiles(const Frame& frame, const PatchFactor& a, const Map& fil
 void launch_wgmma_tiles(const Frame& frame, const ForwardProduct& product, const Tiling& tiling) {
   const int R = product.a.depth.rows.count.value, S = product.a.depth.columns.count.value;
   const FilterLayers layers{needs_transposed_filter(tiling), 0, S, 1, R * S};
-  launch_pixel_tiles<256>(frame, product.a, product.b.map, layers, product.b.outer.size, product.epilogue, tiling);
+  launch_pixel_tiles<256>(frame, product, layers, tiling);
 }
 
 // The patches take a phase's taps last to first.
@@ -164,7 +169,7 @@ void launch_wgmma_tiles(const Frame& frame, const InputGradProduct& product, con
   const int row_step = rows.step * static_cast<int>(rows.stride / columns.stride);
   const int last = (rows.count.value - 1) * row_step + (columns.count.value - 1) * columns.step;
   const FilterLayers layers{true, last, -row_step, -columns.step, last + 1};
-  launch_pixel_tiles<256>(frame, product.a, product.b.map, layers, product.b.outer.size, product.epilogue, tiling);
+  launch_pixel_tiles<256>(frame, product, layers, tiling);
 }
 
 }  // namespace pyconv::PYCONV_GPU

@@ -5,7 +5,7 @@ from __future__ import annotations
 import _pyconv
 
 from pyconv import dtypes
-from pyconv.cuda import cublas, halves, loss, merging, updates
+from pyconv.cuda import cublas, halves, loss, merging, scaling, updates
 from pyconv.devices import device
 from pyconv.engine import planner
 from pyconv.engine.lowering import Array, Builder
@@ -15,8 +15,10 @@ from pyconv.ops.conv_kernels import ConvPass
 from pyconv.ops.pooling import Window
 
 ALGORITHMS = "direct", "im2col", "implicit_gemm"
-# Until it has passed its tests on a real Hopper GPU, only `conv_algorithm="wgmma"` turns it on.
-WGMMA_BY_DEFAULT = False
+# Faster forms of the usual choice, with the major compute capabilities that have them. `wgmma` includes the other.
+EXTRAS = {"scaled_fp16": (range(8, 100), "an Ampere or later GPU"), "wgmma": (range(9, 10), "a Hopper GPU")}
+# Name an extra here once a real GPU has shown it right and faster. Until then, only `conv_algorithm` turns it on.
+DEFAULT_EXTRAS: tuple[str, ...] = ()
 
 
 def install() -> None:
@@ -32,6 +34,7 @@ def install() -> None:
         merging.merge_gates,
         merging.merge_norm_grads,
         updates.merge_updates,
+        scaling.scale_operands,
     ]
 
 
@@ -46,23 +49,28 @@ def choose_algorithm(call: ConvPass) -> str:
     return "direct" if thin_groups or thin_input else "implicit_gemm"
 
 
-def uses_wgmma(place: device) -> bool:
-    """Whether the implicit GEMM may use Hopper's instructions, on the layers that suit them."""
-    gpu = _pyconv.device_properties(place.native)
-    if settings.conv_algorithm == "wgmma" and gpu["major"] != 9:
+def choose_extras(place: device) -> list[str]:
+    """Those of `EXTRAS` that the implicit GEMM may use, on the layers that suit them."""
+    asked, gpu = settings.conv_algorithm, _pyconv.device_properties(place.native)
+    if asked not in EXTRAS:
+        return [name for name in DEFAULT_EXTRAS if gpu["major"] in EXTRAS[name][0] and asked not in ALGORITHMS]
+    majors, needed = EXTRAS[asked]
+    if gpu["major"] not in majors:
         raise RuntimeError(
-            f"the convolution algorithm 'wgmma' needs a Hopper GPU (compute capability 9.0), but {place} is "
-            f"{gpu['name']} ({gpu['major']}.{gpu['minor']}); unset PYCONV_CONV, or choose 'auto'"
+            f"the convolution algorithm {asked!r} needs {needed}, but {place} is {gpu['name']}, of compute capability "
+            f"{gpu['major']}.{gpu['minor']}; unset PYCONV_CONV, or choose 'auto'"
         )
-    by_default = WGMMA_BY_DEFAULT and gpu["major"] == 9 and settings.conv_algorithm not in ALGORITHMS
-    return by_default or settings.conv_algorithm == "wgmma"
+    return [asked]
 
 
 def _emit_conv(b: Builder, call: ConvPass) -> None:
     algorithm = choose_algorithm(call)
     reads, attributes = call.reads, call.attributes | {"algorithm": algorithm}
-    if uses_wgmma(b.device):
+    extras = choose_extras(b.device)
+    if algorithm == "implicit_gemm" and "wgmma" in extras:
         attributes["wgmma"] = "allowed"
+    if algorithm == "implicit_gemm" and extras and attributes["tf32"]:
+        attributes["fp16"] = "allowed"
     if algorithm == "im2col" and call.dtype is dtypes.float32:
         cublas.load()
     if algorithm != "direct" and call.name != "forward" and attributes["pool"] != "none":

@@ -174,7 +174,7 @@ def test_it_is_off_until_asked_for(hopper, monkeypatch):
             return any("wgmma" in step.attributes for step in engine.recorder.cache.last.steps)
 
     assert [is_used(each) for each in ("auto", "implicit_gemm", "wgmma")] == [False, False, True]
-    monkeypatch.setattr(lowering, "WGMMA_BY_DEFAULT", True)
+    monkeypatch.setattr(lowering, "DEFAULT_EXTRAS", ("wgmma",))
     assert [is_used(each) for each in ("auto", "implicit_gemm", "wgmma")] == [True, False, True]
 
 
