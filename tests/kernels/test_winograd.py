@@ -60,6 +60,7 @@ def test_random_geometries(target, algorithm):
         Layer(5, (30, 34), 20, 70, pool="max", activation="relu", tile=(4, 4)),
         Layer(3, (33, 33), 270, 9, threads=3, tile=(4, 4)),
         Layer(1, (7, 7), 300, 150, threads=16, tile=(4, 4)),
+        Layer(9, (16, 16), 150, 140, tile=(4, 4), threads=64),
         Layer(70, (4, 4), 16, 150, tile=(2, 2), threads=16),
         Layer(17, (8, 8), 24, 280, tile=(2, 2), pool="avg"),
         Layer(9, (14, 14), 80, 24, (2, 2), padding=(0, 1, 0, 1), pool="max", tile=(7, 7)),

@@ -2,9 +2,12 @@
 //
 // For each point, (input channels, tiles) * (tiles, output channels), a block of tiles at a time. Each block's products
 // are transformed back at once, so the long sums are the size of the filter and their errors are not amplified.
-// - With many tiles, each thread sums over its own, and the threads' sums are added in a fixed order.
+// - With many tiles, each thread sums over its own, and the threads' sums are added in a fixed order. Where tiles
+//   or memory are too few for that, several threads share a sum, and each takes a piece of the filter.
 // - With many channels, the threads share each block of x, and each takes a part of the filter.
 // The limit is the rate of multiply-adds; under about 128 channels the transforms count too.
+#include <cmath>
+
 #include "cpu/winograd/geometry.h"
 
 namespace pyconv::PYCONV_TARGET::winograd {
@@ -32,12 +35,13 @@ class WeightGrad {
         threads_(useful_threads(shape, algorithm, tiling.inputs.grid, threads)),
         chunk_(even_part(C_, kBand, kLanes)),
         band_(shared_band(K_, threads_)) {
-    const bool few_tiles = tiles_ <= K_ * threads_ && bands() * chunks() >= threads_;
-    shares_x_ = few_tiles || tiles_ < 16 * threads_ || filter_floats_ * (threads_ - 1) > kMostSumFloats;
-    if (!shares_x_) band_ = even_part(K_, kBand, kLanes);
+    const int64_t most_parts = std::max<int64_t>(1, std::min(tiles_ / 16, 1 + kMostSumFloats / filter_floats_));
+    const bool filter_suffices = bands() * chunks() >= threads_;
+    shares_x_ = filter_suffices ? tiles_ <= K_ * threads_ || most_parts < threads_ : most_parts == 1;
+    if (!shares_x_) split_sums(most_parts);
     const int64_t points = algorithm.points;
     const int64_t most_tiles = shares_x_ || points <= 36 ? 128 : 64;
-    block_ = even_part(ceil_div(tiles_, shares_x_ ? 1 : threads_), most_tiles);
+    block_ = even_part(ceil_div(tiles_, parts_), most_tiles);
     product_ = {Planes(points, block_, C_, chunk_), Planes::panels(points, block_, band_),
                 Planes(algorithm.filter_points, chunk_, band_, band_), true, C_ > 2 * kBand};
     own_floats_ = product_.b.floats + product_.c.floats + (shares_x_ ? 0 : product_.a.floats);
@@ -45,7 +49,7 @@ class WeightGrad {
   }
 
   size_t scratch_bytes() const {
-    return (threads_ * own_floats_ + (shares_x_ ? product_.a.floats : (threads_ - 1) * sum_floats_)) * sizeof(float);
+    return (threads_ * own_floats_ + (shares_x_ ? product_.a.floats : (parts_ - 1) * sum_floats_)) * sizeof(float);
   }
 
   void run(const Data& data) const { shares_x_ ? run_with_shared_x(data) : run_with_own_sums(data); }
@@ -60,6 +64,22 @@ class WeightGrad {
 
   int64_t bands() const { return ceil_div(K_, band_); }
   int64_t chunks() const { return ceil_div(C_, chunk_); }
+
+  // Each part of the tiles has a sum to finish and add, and each piece of the filter transforms its tiles again.
+  void split_sums(int64_t most_parts) {
+    band_ = even_part(K_, kBand, kLanes);
+    constexpr double kTransformChannels = 15, kSumTiles = 24;  // each costs as much as the products of so many
+    double least = INFINITY;
+    for (int64_t across = 1; across <= std::min<int64_t>(bands(), threads_); ++across) {
+      for (int64_t down = 1; down <= std::min(chunks(), threads_ / across); ++down) {
+        const int64_t parts = std::min(most_parts, threads_ / (across * down));
+        const double rows = ceil_div(chunks(), down) * chunk_, columns = ceil_div(bands(), across) * band_;
+        const double time = ceil_div(tiles_, parts) * (rows * columns + kTransformChannels * (rows + columns)) +
+                            kSumTiles * rows * columns;
+        if (time < least) least = time, parts_ = parts, chunk_pieces_ = down, band_pieces_ = across;
+      }
+    }
+  }
 
   void run_with_shared_x(const Data& data) const {
     float* const inputs = data.scratch + threads_ * own_floats_;
@@ -76,25 +96,27 @@ class WeightGrad {
   }
 
   void run_with_own_sums(const Data& data) const {
-    const int parts = std::min<int64_t>(threads_, tiles_);
-    const auto sums_of = [&](int thread) { return data.scratch + threads_ * own_floats_ + (thread - 1) * sum_floats_; };
-    parallel(parts, [&](int thread, int) {
+    const auto sums_of = [&](int64_t part) { return data.scratch + threads_ * own_floats_ + (part - 1) * sum_floats_; };
+    const int64_t pieces = chunk_pieces_ * band_pieces_;
+    parallel(int(parts_ * pieces), [&](int thread, int) {
+      const int64_t part = thread / pieces;
       Data sums = data;
-      if (thread) sums.dw = sums_of(thread), sums.dbias = data.dbias ? sums.dw + filter_floats_ : nullptr;
+      if (part) sums.dw = sums_of(part), sums.dbias = data.dbias ? sums.dw + filter_floats_ : nullptr;
       float* const inputs = data.scratch + thread * own_floats_ + product_.b.floats + product_.c.floats;
-      const Range mine = share(tiles_, thread, parts);
+      const Range mine = share(tiles_, part, parts_), own_bands = share(bands(), thread % band_pieces_, band_pieces_);
+      const Range own_chunks = share(chunks(), thread % pieces / band_pieces_, chunk_pieces_);
+      const Range channels = {own_chunks.begin * chunk_, std::min(C_, own_chunks.end * chunk_)};
       for (int64_t first = mine.begin; first < mine.end; first += block_) {
         const Range tiles = piece(first, block_, mine.end), next = piece(tiles.end, block_, mine.end);
-        x_.read(data.x, nullptr, tiles, {0, C_}, product_.a, inputs);
-        run_task(sums, {tiles, {0, chunks()}, {0, bands()}, next, first > mine.begin}, inputs, thread);
+        x_.read(data.x, nullptr, tiles, channels, product_.a, inputs + own_chunks.begin * product_.a.chunk);
+        run_task(sums, {tiles, own_chunks, own_bands, next, first > mine.begin}, inputs, thread);
       }
     });
-    parallel_for(filter_floats_, 8192 / parts, [&](int64_t begin, int64_t end) {
-      for (int thread = 1; thread < parts; ++thread) add_floats(sums_of(thread) + begin, data.dw + begin, end - begin);
+    parallel_for(filter_floats_, 8192 / parts_, [&](int64_t begin, int64_t end) {
+      for (int64_t part = 1; part < parts_; ++part) add_floats(sums_of(part) + begin, data.dw + begin, end - begin);
     });
-    for (int thread = 1; thread < parts && data.dbias; ++thread) {
-      add_floats(sums_of(thread) + filter_floats_, data.dbias, K_);
-    }
+    for (int64_t part = 1; part < parts_ && data.dbias; ++part)
+      add_floats(sums_of(part) + filter_floats_, data.dbias, K_);
   }
 
   void run_task(const Data& data, const Task& task, const float* inputs, int thread) const {
@@ -140,6 +162,7 @@ class WeightGrad {
 
   int64_t chunk_, band_, block_;  // the rows, columns and depth of one product
   bool shares_x_;
+  int64_t parts_ = 1, chunk_pieces_ = 1, band_pieces_ = 1;  // of the tiles, and of the filter, where x is not shared
   Product product_;
   int64_t own_floats_, sum_floats_;
 };
