@@ -25,6 +25,12 @@ class Tasks {
 
   int threads() const { return threads_; }
 
+  // Whether the next task is another thread's. Its memory must not be prefetched: a core is slow to write lines that
+  // another has read.
+  bool ends_share(int64_t task) const {
+    return share(count_, ((task + 1) * queues_ - 1) / count_, queues_).end == task + 1;
+  }
+
   bool take(int thread, int64_t& task) {
     for (int i = 0; i < queues_; ++i) {
       const int queue = (thread + i) % queues_;

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from pyconv.engine.lowering import Array, Block, Step
 
 ALIGNMENT = 256
+SPARE_BYTES = 4 << 20  # that an arena may grow by, to keep its lines with their threads
 
 
 class Placement(NamedTuple):
@@ -29,7 +30,12 @@ def drop_unread(steps: Sequence[Step], outputs: Collection[Block]) -> list[Step]
 
 
 def place(
-    steps: Sequence[Step], inputs: Sequence[Block], outputs: Sequence[Block], lasting: Collection[Block], safe_from: int
+    steps: Sequence[Step],
+    inputs: Sequence[Block],
+    outputs: Sequence[Block],
+    lasting: Collection[Block],
+    safe_from: int,
+    threads: int,
 ) -> Placement:
     """Give every block a slot.
 
@@ -66,7 +72,10 @@ def place(
         if block not in slot_of:
             slot_of[block] = len(slots)
             slots.append(("output", block.nbytes))
-    offsets, arena_bytes = _pack({block: span for block, span in spans.items() if block not in slot_of})
+    spans = {block: span for block, span in spans.items() if block not in slot_of}
+    offsets, arena_bytes = _pack(spans)
+    if threads > 1 and (by_size := _pack_by_size(spans))[1] <= arena_bytes + SPARE_BYTES:
+        offsets, arena_bytes = by_size
     for block, offset in offsets.items():
         slot_of[block] = len(slots)
         slots.append(("arena", block.nbytes, offset))
@@ -99,6 +108,10 @@ def _read_only_as(array: Array, step: Step) -> bool:
     return len(windows) == 1 or all(walk(each) == walk(array) for each in windows)
 
 
+def _room(block: Block) -> int:
+    return -(-block.nbytes // ALIGNMENT) * ALIGNMENT
+
+
 def _pack(spans: dict[Block, list[int]]) -> tuple[dict[Block, int], int]:
     """First fit in program order, so that a block tends to land on memory that is still in cache."""
     offsets: dict[Block, int] = {}
@@ -106,7 +119,7 @@ def _pack(spans: dict[Block, list[int]]) -> tuple[dict[Block, int], int]:
     total = 0
     for block, (first, last) in spans.items():
         live = [entry for entry in live if entry[2] >= first]
-        size, offset = -(-block.nbytes // ALIGNMENT) * ALIGNMENT, 0
+        size, offset = _room(block), 0
         for start, end, _ in live:
             if start - offset >= size:
                 break
@@ -114,4 +127,19 @@ def _pack(spans: dict[Block, list[int]]) -> tuple[dict[Block, int], int]:
         bisect.insort(live, (offset, offset + size, last))
         offsets[block] = offset
         total = max(total, offset + size)
+    return offsets, total
+
+
+def _pack_by_size(spans: dict[Block, list[int]]) -> tuple[dict[Block, int], int]:
+    """A block follows only one of its own size. Threads split both alike, so no line of it changes cores."""
+    offsets: dict[Block, int] = {}
+    places: dict[int, list[tuple[int, int]]] = {}  # by size: last step and start, in order
+    total = 0
+    for block, (first, last) in spans.items():
+        alike = places.setdefault(_room(block), [])
+        if free := bisect.bisect_left(alike, (first, 0)):
+            offsets[block] = alike.pop(free - 1)[1]
+        else:
+            offsets[block], total = total, total + _room(block)
+        bisect.insort(alike, (last, offsets[block]))
     return offsets, total

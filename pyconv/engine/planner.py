@@ -7,7 +7,7 @@ from typing import Any
 
 import _pyconv
 
-from pyconv.devices import device
+from pyconv.devices import CPU, device
 from pyconv.engine import layout, memory
 from pyconv.engine.graph import Graph, Node
 from pyconv.engine.layout import Ints
@@ -38,9 +38,9 @@ class Program:
         derived = [each for each in b.derived.values() if each.result.block in read]
         self.derived = [_Derivation(b.device, inputs.index(each.source.block), each) for each in derived]
         extra = [each.result.block for each in derived]
-        safe_from = 0
+        safe_from, threads = 0, _pyconv.get_num_threads() if b.device is CPU else 1
         while True:  # only the kernels know whether they may fault, so a second round may be needed
-            placement = memory.place(steps, [*inputs, *extra], blocks, {*b.lasting, *extra}, safe_from)
+            placement = memory.place(steps, [*inputs, *extra], blocks, {*b.lasting, *extra}, safe_from, threads)
             positions = [index for index, step in enumerate(placement.steps) if step.kernel]
             self.steps = [placement.steps[index] for index in positions]
             native = [_native(step, placement.slot_of) for step in self.steps]

@@ -97,7 +97,7 @@ class Direct {
         const int64_t bands = ceil_div(count, band_lines_);
         for (int64_t band = 0; band < bands; ++band)
           run_band(data, space, blocks_[block], first + split_at(count, band, bands),
-                   first + split_at(count, band + 1, bands));
+                   first + split_at(count, band + 1, bands), band + 1 == bands && tasks.ends_share(task));
       }
     });
   }
@@ -238,14 +238,15 @@ class Direct {
     return ahead;
   }
 
-  void run_band(const Data& data, const Workspace& space, const Block& block, int64_t begin, int64_t end) const {
+  void run_band(const Data& data, const Workspace& space, const Block& block, int64_t begin, int64_t end,
+                bool last) const {
     const int64_t origin = line_offset(begin), pitch = columns_.targets * target_channels_;
     float* const band = pool_ == FusedPool::None ? data.target + origin : space.band;
     int64_t a_rows[kRowBatch], c_rows[kRowBatch], count = 0;
     Tile tile;
     tile.a_rows = a_rows, tile.c_rows = c_rows;
     epilogue_.set_clamp(tile);
-    Lookahead ahead = look_ahead(data, block, end, end - begin);
+    Lookahead ahead = last ? Lookahead() : look_ahead(data, block, end, end - begin);
 
     const auto flush = [&] {
       tile.b = space.packed;
