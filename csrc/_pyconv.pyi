@@ -43,6 +43,7 @@ class Plan:
     seconds: list[float]
     tail: int
     targets: list[str]
+    threads: list[int]
     def __init__(
         self,
         device: int,

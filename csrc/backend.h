@@ -24,6 +24,7 @@ struct Step {
   bool flush_denormals;
   std::map<std::string, Operand> tensors;
   size_t scratch_offset, scratch_bytes;
+  int threads = 1;  // of the CPU, that it used when it was last timed
 };
 
 constexpr int kNoTail = INT_MAX;

@@ -147,6 +147,13 @@ void bind_plan(py::module_& module) {
       .def_property_readonly("seconds", [](const Plan& plan) { return finish_tail(), plan.seconds; })
       .def_property_readonly(
           "tail", [](const Plan& plan) { return std::min<size_t>(plan.program.tail, plan.program.steps.size()); })
+      .def_property_readonly("threads",
+                             [](const Plan& plan) {
+                               finish_tail();
+                               std::vector<int> threads;
+                               for (const Step& step : plan.program.steps) threads.push_back(step.threads);
+                               return threads;
+                             })
       .def_readonly("scratch_bytes", &Plan::scratch_bytes)
       .def_property_readonly("may_fault", [](const Plan& plan) { return plan.program.may_fault; })
       .def_property_readonly("targets", [](const Plan& plan) {

@@ -36,16 +36,17 @@ void* map_pages(size_t nbytes) {
 }
 
 // Runs from `frame.step` up to `end`, or to a fault.
-void run_steps(const Program& program, Frame& frame, int end, double* seconds) {
+void run_steps(Program& program, Frame& frame, int end, double* seconds) {
   using Clock = std::chrono::steady_clock;
   Team team(program.threads);
   for (auto start = seconds ? Clock::now() : Clock::time_point(); frame.step < end && !frame.fault->raised;
        ++frame.step) {
-    const Step& step = program.steps[frame.step];
+    Step& step = program.steps[frame.step];
     team.flush_denormals(step.flush_denormals);
     step.launch(frame);
     advance_sums();
     if (!seconds) continue;
+    step.threads = team.take_width();
     const auto now = Clock::now();
     seconds[frame.step] = std::chrono::duration<double>(now - std::exchange(start, now)).count();
   }
@@ -79,7 +80,7 @@ class CpuBackend final : public Backend {
  private:
   // What the steps after the caller's return need of its memory.
   struct Tail {
-    const Program* program;
+    Program* program;
     Frame frame;
     double* seconds;
     std::vector<void*> slots;
@@ -87,7 +88,7 @@ class CpuBackend final : public Backend {
     Fault none{};
   };
 
-  void start_tail(const Program& program, Frame frame, double* seconds) {
+  void start_tail(Program& program, Frame frame, double* seconds) {
     tail_.slots.assign(frame.slots, frame.slots + program.slot_count);
     tail_.scalars.assign(frame.scalars, frame.scalars + program.scalar_count);
     frame.slots = tail_.slots.data(), frame.scalars = tail_.scalars.data(), frame.fault = &tail_.none;

@@ -93,6 +93,7 @@ struct Job {
 };
 
 thread_local int team_size = 1;  // what a new region may use
+thread_local int widest = 1;
 thread_local int own_seat = 0;
 
 alignas(128) std::atomic<bool> errand_open{false};
@@ -195,6 +196,7 @@ void run_shares(int threads, Task task, const void* context) {
   threads = std::clamp(threads, 1, team_size);
   if (threads == 1) return run_share({task, context, 1, 0}, 0);
   const Job job{task, context, threads, float_mode()};
+  widest = std::max(widest, threads);
   post(job, 0, threads);
   run_share(job, own_seat);
   for (int i = threads - 1; i >= 0; --i) seats[i]->help();
@@ -203,7 +205,7 @@ void run_shares(int threads, Task task, const void* context) {
 
 Team::Team(int threads) : callers_mode_(float_mode()) {
   while (threads > 1 && int(seats.size()) < threads) seats.push_back(new Seat(int(seats.size())));
-  team_size = threads;
+  team_size = threads, widest = 1;
 }
 
 Team::~Team() {
@@ -214,6 +216,8 @@ Team::~Team() {
 void Team::flush_denormals(bool flush) {
   set_float_mode(flush ? callers_mode_ | kFlushDenormals : callers_mode_ & ~kFlushDenormals);
 }
+
+int Team::take_width() { return std::exchange(widest, 1); }
 
 void start_errand(Task task, const void* context) {
   errand_open.store(true, std::memory_order_relaxed);

@@ -16,6 +16,8 @@ class Team {
   Team(const Team&) = delete;
 
   void flush_denormals(bool flush);
+  // The most threads that one region has used since the last call.
+  int take_width();
 
  private:
   const uint64_t callers_mode_;

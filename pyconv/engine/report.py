@@ -10,7 +10,7 @@ from pyconv.engine.planner import Program
 
 
 def explain(step: Callable[[], object] | None = None) -> None:
-    """Print the last plan: its kernels, their times, its memory, and why it was planned anew.
+    """Print the last plan: its kernels, their times and threads, its memory, and why it was planned anew.
 
     With `step`, call it and print every plan that it runs. Only this form times kernels on a GPU.
     """
@@ -28,7 +28,7 @@ def explain(step: Callable[[], object] | None = None) -> None:
 
 
 def _describe(program: Program) -> str:
-    seconds = program.plan.seconds
+    seconds, threads = program.plan.seconds, program.plan.threads
     total = f", {sum(seconds) * 1e3:.3f} ms" if seconds else ""
     sizes = program.arena_bytes, program.plan.scratch_bytes, program.output_bytes
     lines = [
@@ -40,6 +40,8 @@ def _describe(program: Program) -> str:
         if index == program.plan.tail:
             lines.append("From here on, Python ran beside the kernels:")
         time = f"{seconds[index] * 1e6:10.1f} us" if seconds else ""
+        if seconds and max(threads) > 1:
+            time += f" on {threads[index]:<2}"
         lines.append(f"{time}  {step.kernel:<22} {_signature(step)}")
     return "\n".join(lines)
 
