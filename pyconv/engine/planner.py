@@ -69,11 +69,14 @@ class _Derivation:
         self.program = Program(b, [derived.source.block], [result])
 
     def buffer(self, source: Value) -> _pyconv.Buffer:
-        if not hasattr(source, "derived"):
+        try:
+            return source.derived[self.key]
+        except AttributeError:
             source.derived = {}
-        if self.key not in source.derived:
-            assert source.buffer is not None
-            (source.derived[self.key],) = self.program.plan.run([source.buffer], self.program.constants)
+        except KeyError:
+            pass
+        assert source.buffer is not None
+        (source.derived[self.key],) = self.program.plan.run([source.buffer], self.program.constants)
         return source.derived[self.key]
 
 

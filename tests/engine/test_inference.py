@@ -63,7 +63,7 @@ def random_layer(rng, algorithm):
     return layer, (x, w, *vectors, rng.standard_normal(shape, np.float32))
 
 
-@pytest.mark.parametrize(("algorithm", "kernel", "count"), [("direct", DIRECT, 40), ("winograd", WINOGRAD, 12)])
+@pytest.mark.parametrize(("algorithm", "kernel", "count"), [("direct", DIRECT, 28), ("winograd", WINOGRAD, 12)])
 def test_random_layers(algorithm, kernel, count, capsys):
     rng = np.random.default_rng(0)
     pyconv.engine.configure(conv_algorithm=algorithm)

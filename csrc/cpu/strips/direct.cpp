@@ -124,7 +124,7 @@ class Direct {
   void run_strips(const Data& data, Range strips, int64_t next_strip, bool sparse, Workspace& space) const {
     const int64_t strip = strips.begin, depth = sparse ? kWord : depth_;
     const Range columns = {strip * layout_.width, layout_.columns(strips.end - 1, shape_.K).end};
-    Prefetcher ahead;
+    Prefetcher nothing;  // the processor itself follows the rows of x
     const Epilogue epilogue(activation_);
     Sweep sweep;
     sweep.width = layout_.width, sweep.columns = columns.end - columns.begin;
@@ -146,7 +146,7 @@ class Direct {
           if (data.addend) sweep.addend = data.addend + columns.begin;
           epilogue.set_clamp(sweep);
         }
-        sparse ? sweep.run_sparse(layout_.planes * shape_.C * kPanel) : sweep.run(ahead);
+        sparse ? sweep.run_sparse(layout_.planes * shape_.C * kPanel) : sweep.run(nothing);
       }
     }
     if (!pointwise_) return finish(data, columns, space);

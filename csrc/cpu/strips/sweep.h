@@ -5,6 +5,7 @@
 // prefetched at the pace that has it arrive just in time.
 #pragma once
 
+#include "cpu/conv/slab.h"
 #include "cpu/pack.h"
 
 namespace pyconv::PYCONV_TARGET::strips {
@@ -20,7 +21,7 @@ constexpr int kStreams = 4;        // a slab is fetched in parts side by side, s
 
 // With narrower strips, finding a nonzero takes as long as its products.
 constexpr bool kSkipsZeros = kPanel == 64;
-constexpr int64_t kWord = 64;  // channels whose zeros are found together
+constexpr int64_t kWord = kSlabDepth;  // channels whose zeros are found together
 
 // c[c_rows[i] + j] = clamp(sum * scale[j] + bias[j] + addend[c_rows[i] + j]) for i < rows and j < columns, where sum
 // adds up a[a_rows[i] + k] * b.data[k * width + j] over k < b.depth, and if `accumulate` the old value of c.
@@ -48,18 +49,9 @@ struct Sweep {
   void run_sparse(int64_t strip_floats) const;
 };
 
-constexpr int64_t sweep_tiles(int64_t rows, int64_t columns) { return ceil_div(rows, tile_rows(vectors_for(columns))); }
+PYCONV_INLINE uint64_t nonzeros(const float* values) { return nonzero_bits(values, kWord); }
 
-// A bit for each of kWord floats that is not zero. A NaN counts.
-PYCONV_INLINE uint64_t nonzeros(const float* values) {
-  uint64_t bits = 0;
-#if defined(__AVX512F__)
-  PYCONV_EACH(i, 4) bits |= uint64_t(_mm512_cmpneq_ps_mask(load(values + i * kLanes), Vec{})) << i * kLanes;
-#else
-  for (int i = 0; i < kWord; ++i) bits |= uint64_t(values[i] != 0) << i;
-#endif
-  return bits;
-}
+constexpr int64_t sweep_tiles(int64_t rows, int64_t columns) { return ceil_div(rows, tile_rows(vectors_for(columns))); }
 
 // AMD keeps what is prefetched as used once out of the L3 cache, so the maps and the interpreter stay there. Intel
 // keeps it out of L2 as well, where a slab would be lost before its turn.
