@@ -171,7 +171,7 @@ PYCONV_SHARED T power(T a, T b) {
 template <Op op, class T>
 PYCONV_SHARED PYCONV_INLINE T apply(T a, T b, T c) {
 #define PYCONV_CASE(name, operands, types, ...) \
-  if constexpr (op == Op::name && (types & kTypeOf<T>) != 0) return __VA_ARGS__;
+  if constexpr (op == Op::name && (types & kTypeOf<T>) != 0) return (__VA_ARGS__);  // nvcc 12.1 needs the parentheses
   PYCONV_MAP_OPS(PYCONV_CASE)
 #undef PYCONV_CASE
   return T{};
