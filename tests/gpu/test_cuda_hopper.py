@@ -178,6 +178,11 @@ def test_it_is_off_until_asked_for(hopper, monkeypatch):
     assert [is_used(each) for each in ("auto", "implicit_gemm", "wgmma")] == [True, False, True]
 
 
+def test_a_misspelt_name_is_refused():
+    with pytest.raises(ValueError, match="one of auto, .*wgmma, but got 'wgma'"):
+        engine.configure(conv_algorithm="wgma")
+
+
 def test_another_gpu_refuses_it(gpu):
     if pyconv.cuda.get_device_capability() == (9, 0):
         pytest.skip("needs a GPU other than Hopper")
