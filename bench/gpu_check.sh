@@ -83,17 +83,22 @@ major=$(python -c 'import pyconv; print(pyconv.cuda.get_device_capability()[0])'
 
 stage machine sh -c 'python -m pyconv info; nvidia-smi; git describe --always --dirty || true'
 # Hopper's kernels are tested apart: a fault in one would fail every later test of its process.
-stage tests python -m pytest --quiet -k "cuda and not test_cuda_hopper"
+stage tests python -m pytest --quiet -k "cuda and not hopper"
 measure ""
-PYCONV_CONV=implicit_gemm stage mma/tests python -m pytest --quiet -k "cuda and not test_cuda_hopper"
+PYCONV_CONV=implicit_gemm stage mma/tests python -m pytest --quiet -k "cuda and not hopper"
 PYCONV_CONV=implicit_gemm stage mma/parity python -m bench.gpu_parity
 if ((major == 9)); then
-  stage wgmma/tests python -m pytest --quiet tests/gpu/test_cuda_hopper.py
-  PYCONV_CONV=wgmma stage wgmma/all-tests python -m pytest --quiet -k "cuda and not test_cuda_hopper"
+  stage wgmma/tests python -m pytest --quiet -k hopper tests/gpu
+  PYCONV_CONV=wgmma stage wgmma/all-tests python -m pytest --quiet -k "cuda and not hopper"
   PYCONV_CONV=wgmma measure wgmma/
-  sanitize wgmma/ test_cuda_hopper
+  sanitize wgmma/ hopper
+  for dtype in float32 float16 bfloat16; do
+    stage "wgmma/layers-$dtype" python -m bench.gpu_layers --wgmma --dtype="$dtype" \
+      --chart="$results/wgmma/layers-$dtype.png"
+  done
 fi
-sanitize "" "cuda and not test_cuda_hopper"
+if ((major >= 8)); then PYCONV_CONV=scaled_fp16 measure scaled_fp16/; fi
+sanitize "" "cuda and not hopper"
 # These check each result against float64, and that two runs give the same bits, before they time it.
 for dtype in float32 bfloat16; do
   stage "layers-$dtype" python -m bench.gpu_layers --dtype="$dtype" --chart="$results/layers-$dtype.png"

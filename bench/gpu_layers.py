@@ -1,9 +1,9 @@
 """Checks and times each pass of some convolutions under each GPU algorithm, beside cuDNN through PyTorch.
 
-    python -m bench.gpu_layers [--dtype bfloat16] [--chart layers.png] [--gpu 0] [--tiny]
+    python -m bench.gpu_layers [--dtype bfloat16] [--chart layers.png] [--gpu 0] [--wgmma] [--tiny]
 
 Both sides use channels-last memory and TF32, and replay a graph of the same pass many times, so caches are warm.
-On Hopper there is also wgmma, whose time is nan for a pass that it does not take.
+The time of wgmma is nan for a pass that it does not take. Scaled operands run the kernels of float16.
 """
 
 import argparse
@@ -166,6 +166,7 @@ def main() -> None:
     parser.add_argument("--dtype", choices=list(TOLERANCES), default="float32")
     parser.add_argument("--chart", type=Path)
     parser.add_argument("--gpu", type=int, default=0, help="its index")
+    parser.add_argument("--wgmma", action="store_true", help="also Hopper's instructions")
     parser.add_argument("--tiny", action="store_true", help="shapes that the emulation can run")
     args = parser.parse_args()
     pyconv.cuda.set_device(args.gpu)
@@ -177,7 +178,7 @@ def main() -> None:
     torch.backends.cudnn.benchmark = True
     cublas.load()
     algorithms = [each for each in ALGORITHMS if each != "im2col" or args.dtype == "float32"]
-    algorithms += ["wgmma"] * (pyconv.cuda.get_device_capability() == (9, 0))
+    algorithms += ["wgmma"] * args.wgmma
     times: Times = {}
     for layer in TINY if args.tiny else LAYERS:
         times |= measure(layer, getattr(torch, args.dtype), algorithms, 3 if args.tiny else 20)

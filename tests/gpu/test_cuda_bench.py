@@ -20,8 +20,10 @@ def test_the_layer_benchmark_checks_times_and_draws(gpu, dtype, tmp_path, monkey
     assert capsys.readouterr().out.count("implicit_gemm") == 6 and chart.read_bytes().startswith(b"\x89PNG")
 
 
-def test_the_layer_benchmark_times_wgmma_where_it_runs(hopper, monkeypatch, capsys):
-    monkeypatch.setattr(sys, "argv", ["gpu_layers", "--tiny", "--dtype", "bfloat16", "--gpu", hopper.split(":")[1]])
+def test_the_layer_benchmark_times_hopper_where_it_runs(hopper, monkeypatch, capsys):
+    monkeypatch.setattr(
+        sys, "argv", ["gpu_layers", "--tiny", "--dtype", "bfloat16", "--wgmma", "--gpu", hopper.split(":")[1]]
+    )
     with pyconv.cuda.device(0):  # puts the current one back afterwards
         gpu_layers.main()
     times = re.findall(r"wgmma (\S+)", capsys.readouterr().out)
