@@ -82,14 +82,15 @@ struct ScaledOutput {
 // Takes the scales of a product's factors out of its sums again.
 class Unscaling {
  public:
-  // Of the factors, or null if they are not scaled.
   struct Bounds {
-    const float *left = nullptr, *right = nullptr;
+    const float *left = nullptr, *right = nullptr;  // null if the factors are not scaled
+    bool right_is_centered = false;                 // its columns summed to zero before they were rounded
   };
 
   PYCONV_DEVICE explicit Unscaling(const Bounds& bounds)
       : left_(bounds.left ? scale_exponent(*bounds.left) : 0),
-        right_(bounds.right ? scale_exponent(*bounds.right) : 0) {}
+        right_(bounds.right ? scale_exponent(*bounds.right) : 0),
+        centered_(bounds.right_is_centered) {}
 
   // In two equal steps: the whole factor may not be a float, and either factor's own might overflow the sum.
   PYCONV_DEVICE float product(float sum) const {
@@ -97,10 +98,12 @@ class Unscaling {
     return sum * power_of_two(exponent / 2) * power_of_two(exponent - exponent / 2);
   }
 
-  PYCONV_DEVICE float right(float sum) const { return sum * power_of_two(right_); }
+  // Of the right factor. If that was centered, the sum is rounding errors alone, which Adam would take for a gradient.
+  PYCONV_DEVICE float column_sum(float sum) const { return sum * (centered_ ? 0.0f : power_of_two(right_)); }
 
  private:
   int left_, right_;
+  bool centered_;
 };
 
 }  // namespace pyconv::PYCONV_GPU

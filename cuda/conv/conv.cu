@@ -125,6 +125,7 @@ Conv::Conv(const Call& call, ConvPass pass)
       gate(call, input),
       left_bound(sized_optional(call, pass == ConvPass::InputGrad ? "bound_dy" : "bound_x", DType::Float32, 1)),
       right_bound(sized_optional(call, pass == ConvPass::WeightGrad ? "bound_dy" : "bound_w", DType::Float32, 1)),
+      centered_dy(call.flag("centered_dy")),
       activation(parse_activation(call)),
       tf32(call.flag("tf32")),
       wgmma(parse_wgmma(call)),

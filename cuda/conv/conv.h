@@ -17,6 +17,7 @@ struct Conv : ConvCall {
   ConvPass pass;
   GateCall gate;
   Operand left_bound, right_bound;  // of the factors, if they are scaled
+  bool centered_dy;
   Activation activation;
   bool tf32;
   WgmmaUse wgmma;
@@ -36,7 +37,7 @@ struct Conv : ConvCall {
   Epilogue weight_grad_epilogue(const Frame& frame) const;
 
   Unscaling::Bounds scales(const Frame& frame) const {
-    return {frame.data<float>(left_bound), frame.data<float>(right_bound)};
+    return {frame.data<float>(left_bound), frame.data<float>(right_bound), centered_dy};
   }
   MapGrad output_grad(const Frame& frame) const;
 };

@@ -73,7 +73,7 @@ struct GemmTile {
       if (sums_row) product.update.finish_bias(product.row_sums, row + thread, bias_sum);
       product.update.finish(epilogue, tile, origin);
     } else {
-      if (sums_column) epilogue.column_sums.set(origin + column + thread, unscaling.right(bias_sum));
+      if (sums_column) epilogue.column_sums.set(origin + column + thread, unscaling.column_sum(bias_sum));
       epilogue.finish<std::is_same_v<P, InputGradProduct>>(tile, batch, origin);
     }
   }

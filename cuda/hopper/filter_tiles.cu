@@ -124,7 +124,7 @@ struct FilterTiles {
                                      uint32_t origin, int output) const {
     PYCONV_UNROLL
     for (int i = 0; i < 8; ++i) {
-      const float sum = unscaling.right(sum_over_lanes(sums[i], 1, 16));
+      const float sum = unscaling.column_sum(sum_over_lanes(sums[i], 1, 16));
       if (pipeline.lane % 16 == 0 && output < epilogue.columns) epilogue.column_sums.set(origin + output + i, sum);
     }
   }

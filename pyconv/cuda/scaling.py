@@ -110,6 +110,13 @@ class _Scaler:
                 self.copies[array.block] = _new_array(array.size, dtypes.float16)
                 self._add(maker, {}, {f"scaled{_norm_suffix(self.steps[maker])}": self.copies[array.block]})
             self._add(at, {name: moved(array, self.copies[array.block]), f"bound_{name}": bound}, {})
+        step = self.steps[at]
+        if "dbias" in step.writes and self._comes_centered(self.flow.steps[at].reads["dy"]):
+            self.steps[at] = step._replace(attributes=step.attributes | {"centered_dy": 1})
+
+    def _comes_centered(self, grad: Array) -> bool:
+        at = self.flow.maker(grad)
+        return at is not None and _normalised_result(self.steps[at], "dx") is grad.block
 
     def finish(self) -> list[Step]:
         """The steps, without the float32 maps that nothing needs any more."""
@@ -139,14 +146,8 @@ class _Scaler:
 
     def _derive_bound(self, at: int, block: Block, bound: Array) -> bool:
         """Let a batch norm work the bound out from its statistics, if the step is one that can."""
-        step, suffix = self.steps[at], _norm_suffix(self.steps[at])
-        result = step.writes.get("y") or step.writes.get(f"dx{suffix}")
-        if (
-            not step.attributes.get(f"training{suffix}")
-            or not is_tuned(step)
-            or not result
-            or result.block is not block
-        ):
+        step = self.steps[at]
+        if block not in (_normalised_result(step, "y"), _normalised_result(step, "dx")) or not is_tuned(step):
             return False
         if step.kernel == "batch_norm_apply":
             # Other activations may give far less than any bound on their input suggests.
@@ -156,13 +157,20 @@ class _Scaler:
             measured = self.steps[statistics]
             if measured.kernel not in ("batch_norm_stats", "conv_forward_stats") or not is_tuned(measured):
                 return False
-            reach = measured.writes.get("reach") or _new_array(result.shape[3], dtypes.float32)
+            reach = measured.writes.get("reach") or _new_array(step.reads["invstd"].size, dtypes.float32)
             self._add(statistics, {}, {"reach": reach})
             residual = step.reads.get("residual")
             self._add(at, {"reach": reach} | ({"bound_residual": self._bound(residual)} if residual else {}), {})
-        self._add(at, {}, {f"bound{suffix}": bound})
+        self._add(at, {}, {f"bound{_norm_suffix(step)}": bound})
         return True
 
 
 def _norm_suffix(step: Step) -> str:
     return ".norm" if step.kernel == "conv_input_grad_norm" else ""
+
+
+def _normalised_result(step: Step, name: str) -> Block | None:
+    """Of a batch norm, or of its gradient, on the batch's own statistics."""
+    suffix = _norm_suffix(step)
+    result = step.writes.get(name + suffix)
+    return result.block if result and step.attributes.get("training" + suffix) else None

@@ -11,7 +11,7 @@ SHAPE = 4, 8, 6, 6
 PASSES = "conv_forward", "conv_weight_grad", "conv_input_grad"
 
 
-@pytest.fixture(params=["scaled_fp16", "wgmma"])
+@pytest.fixture(params=["scaled_fp16", "wgmma"], ids=["mma", "hopper"])
 def place(request, gpu):
     if pyconv.cuda.get_device_capability() < (8, 0):
         pytest.skip("needs an Ampere or later GPU")
@@ -174,6 +174,15 @@ def test_what_is_not_finite_shows_and_spoils_nothing_else(place, layers, name, v
         assert not finite.any() or error(got[each][finite], exact[each][finite]) < 1e-3, each
 
 
+def test_a_bias_before_a_batch_norm_has_no_gradient(place):
+    """The rounding errors of float16 would add up to one that Adam follows."""
+    given = draw()
+    given["dy"][0, 3, 0, 0] = np.nan
+    got, _, scaled = run(lambda lib, t: norm(lib, t, norm_then_conv(lib, t)), given, place, ("w", "bias"))
+    assert scaled == [1, 1, 0]
+    np.testing.assert_array_equal(got["bias"], [0, 0, 0, np.nan, 0, 0, 0, 0])
+
+
 def test_zeros_stay_zeros(place):
     got, _, scaled = run(norm_then_conv, draw(gain=0, shift=0, w=0, bias=0, dy=0), place)
     assert scaled == [1, 1, 1] and not any(array.any() for array in got.values())
@@ -187,7 +196,8 @@ def test_true_float32_stays_true(place):
 
 
 def test_it_is_off_until_asked_for(gpu):
-    assert run(norm_then_conv, draw(), gpu)[2] == [0, 0, 0]
+    with engine.configured(conv_algorithm="auto"):
+        assert run(norm_then_conv, draw(), gpu)[2] == [0, 0, 0]
 
 
 def test_a_gpu_without_tensor_cores_refuses_it(second_gpu):
