@@ -14,6 +14,7 @@ class Group:
     source: str  # imported on first use, so that a report needs no PyTorch
     unit: str
     columns: dict[str, str]  # each contender's heading, after pyconv's
+    against_peer: bool = True
 
     def rows(self, options: Options) -> Rows:
         module, _, function = self.source.partition(".")
@@ -23,6 +24,7 @@ class Group:
 GROUPS = {
     "training": Group("Training step", "training.rows", "ms", MODES),
     "bf16": Group("Training step under bfloat16 autocast", "training.bf16_rows", "ms", MODES),
+    "threads": Group("Training step", "threads.rows", "ms", {"default": "on one thread"}, against_peer=False),
     "inference": Group("Inference", "inference.rows", "ms", MODES | {"onnxruntime": "ONNX Runtime"}),
     "epoch": Group("Import, an epoch and a test", "processes.epoch_rows", "s", MODES),
     "scripts": Group("A step of an unedited script", "processes.script_rows", "ms", MODES),

@@ -62,6 +62,8 @@ def crossed(group: Group, rows: dict[str, Figures]) -> str:
 def summary(results: Results) -> str:
     lines = []
     for key, rows in results.groups.items():
+        if not GROUPS[key].against_peer:
+            continue
         ratios = sorted(speedups(row)[0] for row in rows.values())
         spread = map(ratio, (ratios[0], ratios[len(ratios) // 2], ratios[-1]))
         lines.append(

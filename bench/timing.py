@@ -25,6 +25,7 @@ class Entry:
     run: Callable[[], object]
     results: Sequence[Any] = ()
     wait: Callable[[], object] = lambda: None  # until the device is idle
+    begin: Callable[[], object] = lambda: None  # before each round
 
 
 @dataclass
@@ -87,10 +88,13 @@ def race(entries: dict[str, Entry], tolerance: float, seconds: float) -> Figures
     for turn in range(ROUNDS):
         for name, entry in entries.items():
             times = rounds[name]
+            long = times and times[-1] > 2 * share  # such a call is a round of its own, and needs no run-up
+            if long and turn >= MIN_ROUNDS:
+                continue
+            entry.begin()
             _wait_for_idle_threads()
-            if times and times[-1] > 2 * share:  # a call this long is a round of its own, and needs no run-up
-                if turn < MIN_ROUNDS:
-                    times.append(_seconds_each(entry, 1))
+            if long:
+                times.append(_seconds_each(entry, 1))
                 continue
             deadline = time.perf_counter() + max(share / 4, 0.003)  # a run-up fills the caches
             estimate = _seconds_each(entry, 1)

@@ -7,8 +7,9 @@ import types
 import numpy as np
 import pytest
 
+import pyconv
 from bench import __main__ as suite
-from bench import inference, operations, timing, training
+from bench import inference, operations, threads, timing, training
 from bench.modes import Mode
 from bench.networks import Workload, lenet5
 from bench.results import Results
@@ -37,6 +38,19 @@ def test_networks_are_checked_and_timed():
     work, options = Workload(lenet5, (1, 28, 28), 4), types.SimpleNamespace(device="cpu", compile=False, effort=0.01)
     assert training.measure(work, options).error < 1e-4
     assert set(inference.measure(work, 2, options).values) == {"pyconv", "default", "tuned", "onnxruntime"}
+
+
+def test_threads_are_timed_against_one(monkeypatch):
+    seen, before, seconds_each = set(), pyconv.get_num_threads(), timing._seconds_each
+
+    def watched(entry, calls):
+        seen.add((id(entry), pyconv.get_num_threads()))
+        return seconds_each(entry, calls)
+
+    monkeypatch.setattr(timing, "_seconds_each", watched)
+    assert threads.measure(Workload(lenet5, (1, 28, 28), 4), 3, types.SimpleNamespace(effort=0.01)).error < 1e-4
+    assert sorted(count for _, count in seen) == [1, 3]
+    assert pyconv.get_num_threads() == before
 
 
 def test_partial_runs_merge_and_publish(tmp_path, monkeypatch):
