@@ -21,7 +21,8 @@ class Shallow {
     const int64_t widest = std::clamp<int64_t>(std::min(16 * op.K, kBlockFloats / op.K) / kPanel * kPanel, 256, 1024);
     width_ = round_up(ceil_div(op.N, ceil_div(op.N, widest)), kPanel);
     blocks_ = ceil_div(op.N, width_);
-    parts_ = std::min<int64_t>(threads, ceil_div(op.M, kRowGroup));
+    // Each thread keeps its rows, as in the update that follows, unless they would be too few to pay for packing.
+    parts_ = op.M > kRowGroup * (threads - 1) ? threads : std::clamp<int64_t>(threads / blocks_, 1, op.M / kRows);
   }
 
   int64_t scratch_floats() const { return threads_ * thread_floats(); }
