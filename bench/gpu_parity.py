@@ -2,8 +2,8 @@
 
     python -m bench.gpu_parity [NETWORK...] [--batch N]
 
-Each side takes four steps with default settings, and what the last one changed is compared. Training amplifies rounding,
-so the weights go back to the start before each step, while the optimizer's state carries on.
+Each side takes four steps with default settings, and what the last one changed is compared. Training amplifies
+rounding, so the weights go back to the start before each step, while the optimizer's state carries on.
 """
 
 import argparse

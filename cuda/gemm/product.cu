@@ -7,6 +7,7 @@ namespace pyconv::PYCONV_GPU {
 namespace {
 
 constexpr int64_t kMostSplits = 128;
+constexpr int64_t kShortSum = 12;         // steps that take less time than the launch which would add their parts
 constexpr int64_t kFewestSteps = 4;       // in a split
 constexpr int64_t kWorthwhileSteps = 32;  // in a split that is there only to allow a larger tile
 constexpr int64_t kMostSteps = 1024;      // in a split: rounding errors grow with the length of a sum
@@ -44,7 +45,7 @@ Tiling choose_tiling(int64_t rows, int64_t columns, int64_t depth, int64_t batch
                              : TileShape{128, 64};
 
   const int64_t tiles = tile.count(rows, columns) * batches;
-  int64_t splits = 4 * tiles >= 3 * gpu.multiprocessors ? 1 : 2 * gpu.multiprocessors / tiles;
+  int64_t splits = steps <= kShortSum || 4 * tiles >= 3 * gpu.multiprocessors ? 1 : 2 * gpu.multiprocessors / tiles;
   splits = std::max(std::min({splits, steps / kFewestSteps, kMostSplits}), ceil_div(steps, kMostSteps));
   const int64_t room = kMaxElements / Partials(rows, columns, batches, 1).split_stride();
   const int64_t steps_per_split = ceil_div(steps, std::clamp<int64_t>(std::min(splits, room), 1, 65535));

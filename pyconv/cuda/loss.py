@@ -37,8 +37,10 @@ def merge_loss(steps: Sequence[Step], outputs: Collection[Block]) -> list[Step]:
             rows = x.shape[0]
             writes["loss"] = Array(Block(4 * rows), 0, (rows,), (1,), dtypes.float32)
             total = loss.writes["loss"].strided((1,), (1,))
-            # As late as may be, or the next step to take the rows' memory would wait for the sum.
-            reader = min(flow.readers(total) + flow.writers(total)[1:], default=len(steps) - 1)
+            # After the backward pass, or the next step to take the rows' memory would wait for the sum. But not last:
+            # the host gets a result early only if some step follows it.
+            ends = (later for later in range(at, len(steps)) if steps[later].kernel == "update")
+            reader = min([*flow.readers(total), *flow.writers(total)[1:], next(ends, len(steps) - 1)])
             sum_rows = Step("reduce", {"x": writes["loss"]}, {"y": total}, {"op": "sum"}, {}, loss.node)
             added.append((max(reader - 1, at), sum_rows))
         attributes = loss.attributes | flow.rounding(loss.reads["logits"])

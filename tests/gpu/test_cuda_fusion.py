@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+import _pyconv
 import numpy as np
 import pytest
 import torch
@@ -35,6 +36,11 @@ def adam(lib, model):
 
 def entropy(lib, logits, labels):
     return lib.nn.functional.cross_entropy(logits, labels)
+
+
+def entropy_of_one_class(lib, logits, labels):
+    """For 16 bits, where the terms of a bias's gradient must not cancel."""
+    return entropy(lib, logits, lib.tensor([1] * len(labels), device=logits.device))
 
 
 def train(lib, build, shape, optimizer_of=sgd, loss_of=entropy, place="cuda", half=None, steps=3):
@@ -122,9 +128,35 @@ def test_a_convolution_is_stepped_by_the_sum_of_its_parts(small, monkeypatch):
     monkeypatch.setattr(updates, "SMALL_PLAN", small)
     monkeypatch.setattr(updates, "SMALL_LAYER", small)
     engine.recorder.clear_cache()
-    kernels = check(convolutional, (6, 1, 12, 16), adam)
+    kernels = check(convolutional, (9, 1, 12, 16), adam)
     assert kernels["conv_weight_grad_update"] == 3 and kernels["map"] == 1  # which also transposes
     assert not {"update", "update_many"} & kernels.keys()
+
+
+def test_the_host_gets_the_loss_before_the_weights_are_stepped():
+    if not _pyconv.is_emulated():
+        pytest.skip("a real GPU does not wait to be asked")
+    model, x, labels = dense(4, 8, 3)(pyconv.nn).cuda(), pyconv.ones(2, 4).cuda(), pyconv.tensor([0, 1]).cuda()
+    optimizer, end = pyconv.optim.SGD(model.parameters(), 0.1), _pyconv.Event(0)
+    engine.recorder.clear_cache()
+    loss = entropy(pyconv, model(x), labels)
+    loss.backward()
+    optimizer.step()
+    end.record()
+    assert loss.item() > 0 and not end.reached() and last_kernels()["linear_loss"] == 1
+
+
+def test_hoppers_tiles_end_in_the_same_fusions(hopper):
+    def build(nn):
+        features = nn.Conv2d(8, 24, 1, bias=False), nn.BatchNorm2d(24), nn.SiLU(), nn.Conv2d(24, 8, 2), nn.Tanh()
+        return nn.Sequential(*features, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(8, 3))
+
+    arguments = build, (3, 8, 18, 17), sgd, entropy_of_one_class
+    with engine.configured(conv_algorithm="wgmma"):
+        fused, kernels = train(pyconv, *arguments, place=hopper, half=pyconv.bfloat16)
+    assert (kernels["conv_weight_grad_update"], kernels["conv_input_grad_norm"]) == (2, 1)
+    for name, exact in train(torch, *arguments)[0].items():
+        assert error(fused[name], exact) < 5 * 2**-8, name
 
 
 def test_a_gate_crosses_the_flattening():
@@ -140,10 +172,7 @@ def test_joined_steps_round_as_autocast_does(dtype, rounding):
         features = nn.Conv2d(8, 8, 3), nn.Tanh(), nn.Conv2d(8, 8, 5, 3), nn.Tanh(), nn.Flatten()
         return nn.Sequential(*features, nn.Linear(32, 16), nn.Tanh(), nn.Linear(16, 3))
 
-    def loss_of(lib, logits, labels):  # one class, or the terms of a bias's gradient would mostly cancel
-        return entropy(lib, logits, lib.tensor([1] * 8, device=logits.device))
-
-    half, arguments = getattr(pyconv, dtype), (build, (8, 8, 10, 10), sgd, loss_of)
+    half, arguments = getattr(pyconv, dtype), (build, (8, 8, 10, 10), sgd, entropy_of_one_class)
     fused, kernels = train(pyconv, *arguments, half=half)
     assert [kernels[name] for name in ("conv_weight_grad_update", "matmul_update", "linear_loss")] == [2, 2, 1]
     exact = train(torch, *arguments)[0]

@@ -106,7 +106,7 @@ def scale(x: Pixels, scaling: Scaling) -> Pixels:
 
 
 def scale_on_demand(pixels: np.ndarray, scaling: Scaling) -> Tensor:
-    """A CPU tensor (N, C, H, W) of scaled bytes. If it moves to a GPU unused, the bytes travel, and are scaled there."""
+    """A CPU tensor (N, C, H, W) of scaled bytes. If it moves to a GPU unused, the bytes go, and are scaled there."""
 
     def make(place: device) -> Value:
         if place is CPU:
