@@ -94,6 +94,7 @@ def _source(flow: Flow, update: int) -> tuple[int, str] | None:
 
 def _join_layer(flow: Flow, maker: int, name: str, updates: dict[tuple[int, str], int]) -> _Layer | None:
     gradient = flow.steps[maker]
+    sources: dict[str, tuple[int, str]]  # of each gradient that the joined step stores
     if gradient.kernel == "conv_weight_grad" and name == "dw":
         sources = {each: (maker, each) for each in ("dw", "dbias") if each in gradient.writes}
         dy = gradient.reads["dy"]
