@@ -191,7 +191,7 @@ class GroupNorm {
       prefetch(s.x, walk.size + at + c);  // the next sample
       stream(s.result + at + c, y);
     });
-    finish_streams();
+    if (streams) finish_streams();
   }
 
   void map_grad(const Sample s, float* tables, float* dbias, float* dweight) const {

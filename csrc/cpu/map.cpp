@@ -22,7 +22,7 @@ Launch prepare_program(Call& call, const MapCall& map) {
       const Range own = share(ceil_div(size, 128), thread, count);
       sweep({own.begin * 128, std::min(size, own.end * 128)}, kStretchBytes / sizeof(T),
             [&](int64_t begin, int64_t end) { interpreter.run(cursor, {begin, end}); });
-      finish_streams();
+      if (interpreter.streams()) finish_streams();
     });
   };
 }

@@ -8,7 +8,8 @@ namespace pyconv::PYCONV_TARGET {
 using elementwise::Op;
 
 constexpr int64_t kLongestPattern = 4096;  // elements
-constexpr int64_t kPrefetched = 1 << 21;   // elements that overflow the nearer caches
+constexpr int64_t kLongestBlock = 1 << 20;
+constexpr int64_t kPrefetched = 1 << 21;  // elements that overflow the nearer caches
 
 template <class T>
 Interpreter<T>::Interpreter(const MapCall& map) : program_(map.program) {
@@ -129,7 +130,7 @@ void Interpreter<T>::place_registers() {
     const int lies_in = step.op == Op::load && !own.pattern.period ? step.a : own.output;
     buffered |= !own.narrow && (lies_in < 0 || !tensor(lies_in).always_found());
   }
-  if (!buffered) block_ = kStretchBytes / sizeof(T);  // nothing has to fit a buffer
+  if (!buffered) block_ = kLongestBlock;  // nothing has to fit a buffer
 }
 
 template <class T>
@@ -147,7 +148,8 @@ template <class T>
 void Interpreter<T>::spell_out(Cursor& cursor, int r, int64_t position) const {
   const auto [period, span] = registers_[r].pattern;
   const auto step = program_.code[r];
-  const int64_t length = (registers_[r].narrow ? kChainWidth : block_) + period - 1, start = position - position % span;
+  const int64_t length = (registers_[r].narrow ? kChainWidth : block_) + period - 1,
+                start = position < span ? 0 : position - position % span;
   T* pattern = cursor.workspace + registers_[r].buffer;
   cursor.spelled[r] = start + span;
   if (step.op == Op::scalar) {

@@ -30,6 +30,7 @@ class Interpreter {
   // Computes the elements of `range`, into the outputs or else, for one output, `into` this memory.
   void run(Cursor& cursor, Range range, T* into = nullptr) const;
 
+  bool streams() const { return streams_; }
   int64_t size() const { return size_; }
   int64_t cost() const { return cost_; }            // in cheap instructions for each element
   int64_t workspace() const { return workspace_; }  // elements for each cursor

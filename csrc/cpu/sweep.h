@@ -6,8 +6,8 @@
 
 namespace pyconv::PYCONV_TARGET {
 
-constexpr int64_t kStretchBytes = 32 << 10;  // at least: the processor's prefetcher starts anew in each
-constexpr int64_t kStretches = 16;  // are enough
+constexpr int64_t kStretchBytes = 64 << 10;  // at least: the processor's prefetcher starts anew in each
+constexpr int64_t kStretches = 16;           // are enough
 
 inline thread_local bool swept_backwards = false;
 

@@ -19,6 +19,7 @@ from pyconv.ops.creation import positions
 from pyconv.ops.forms import flexible
 from pyconv.ops.index_primitives import reordered
 from pyconv.ops.shapes import atleast_1d, atleast_2d
+from pyconv.ops.tuned import has_tuned_kernel
 from pyconv.ops.views import Expand, Reshape, select, slice_of
 
 if TYPE_CHECKING:
@@ -65,10 +66,17 @@ class Join(Op):
             parts = tuple(b.reshape(x, (*x.shape[:dim], 1, *x.shape[dim:])) for x in parts)
         plain = tuple(range(len(shape)))
         result = b.empty(shape, dtype, next((x.order for x in parts if x.order != plain), plain))
+        sources, targets = [], []
         for part in parts:
             if part.size:
-                b.copy(part, result.narrow(dim, start, part.shape[dim]))
+                sources.append(part)
+                targets.append(result.narrow(dim, start, part.shape[dim]))
             start += part.shape[dim]
+        if has_tuned_kernel(dtype, b.device):
+            b.emit("copies", {f"x{i}": x for i, x in enumerate(sources)}, {f"y{i}": y for i, y in enumerate(targets)})
+        else:
+            for source, target in zip(sources, targets, strict=True):
+                b.copy(source, target)
         return result
 
 
