@@ -101,7 +101,7 @@ PYCONV_INLINE Vec moderate_power(Vec x, Vec exponent) {
   return power < INFINITY ? fma(power, fma(exponent, low, fma(exponent, high, -product)), power) : power;
 }
 
-void moderate_power_loop(const float* a, float exponent, float* result, int count) {
+[[maybe_unused]] void moderate_power_loop(const float* a, float exponent, float* result, int count) {
   const bool whole = std::floor(exponent) == exponent;
   const int32_t sign = whole && int(exponent) % 2 ? INT32_MIN : 0;
   const Vec of_zero = splat(exponent > 0 ? 0 : INFINITY), of_infinity = 1 / of_zero,

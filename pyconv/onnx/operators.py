@@ -23,7 +23,7 @@ from pyconv.ops.elementwise import Cast, Fill
 from pyconv.ops.formula import Pointwise
 from pyconv.ops.fusable_activation import Activation
 from pyconv.ops.index_primitives import Gather
-from pyconv.ops.joining import Flip, Join
+from pyconv.ops.joining import Flip, Join, Roll
 from pyconv.ops.matmul import Matmul
 from pyconv.ops.padding import ConstantPad
 from pyconv.ops.pooling import Pool, Window
@@ -309,6 +309,13 @@ def _flip(op: Flip, site: _Site) -> str:
     for dim in op.reversed(len(site.shape)):
         x = site.slice(x, dim, -1, np.iinfo(np.int64).min, -1)
     return x
+
+
+@_emit.register
+def _roll(op: Roll, site: _Site) -> str:
+    x, length = site.inputs[0], site.shape[op.dim]
+    cut = length - int(site.scalars[0])
+    return site.add("Concat", site.slice(x, op.dim, cut, length), site.slice(x, op.dim, 0, cut), axis=op.dim)
 
 
 @_emit.register

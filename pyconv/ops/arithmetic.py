@@ -10,7 +10,7 @@ import numpy as np
 
 from pyconv import dtypes
 from pyconv.ops import terms
-from pyconv.ops.base import TensorBase, apply, meta_of
+from pyconv.ops.base import TensorBase, apply
 from pyconv.ops.curves import Curve
 from pyconv.ops.elementwise import ROUNDS_FIRST, Elementwise, cast, elementwise
 from pyconv.ops.forms import documented, flexible
@@ -150,7 +150,7 @@ _near_end = Curve(lambda start, end, weight: end + (end - start) * (weight - 1),
 def lerp(input: Tensor, end: Tensor, weight: Operand) -> Tensor:
     """`input + weight * (end - input)`, exact at both ends."""
     if not isinstance(weight, TensorBase):
-        return (_near_start if weight < 0.5 else _near_end)(input, end, weight)
+        return apply((_near_start if weight < 0.5 else _near_end).op, (input, end), (float(weight),))
     gap = end - input
     return where(weight < 0.5, input + gap * weight, end - gap * (1 - weight))
 
@@ -197,18 +197,21 @@ _between = Curve(
     lambda x, low, high: terms.minimum(terms.maximum(x, low), high),
     lambda g, x, low, high: terms.gate(terms.gate(g, x - low), high - x),
 )
-_BOUNDS = float, int, type(None), np.number
+_NUMBERS = float, int, np.number
 
 
 @flexible
 def clamp(input: Tensor, min: Operand | None = None, max: Operand | None = None) -> Tensor:
     """Each element brought into [min, max]."""
+    if isinstance(input, TensorBase) and input._meta.dtype.is_floating_point:
+        if isinstance(min, _NUMBERS) and isinstance(max, _NUMBERS):
+            return apply(_between.op, (input,), (float(min), float(max)))
+        if isinstance(min, _NUMBERS) and max is None:
+            return _at_least(input, min)
+        if min is None and isinstance(max, _NUMBERS):
+            return _at_most(input, max)
     if min is None and max is None:
         raise RuntimeError("clamp: at least one of min and max must be given")
-    if isinstance(min, _BOUNDS) and isinstance(max, _BOUNDS) and meta_of("clamp", input).dtype.is_floating_point:
-        if min is None or max is None:
-            return _at_most(input, max) if min is None else _at_least(input, min)
-        return _between(input, min, max)
     x = input if min is None else elementwise("maximum", input, min)
     return x if max is None else elementwise("minimum", x, max)
 

@@ -26,10 +26,10 @@ class Curve:
 
     def __init__(self, value: Callable[..., Term], *slopes: Callable[..., Term]) -> None:
         self._value, self._slopes, self._tensors = value, slopes, len(slopes)
-        self._op = CurveValue(self)
+        self.op = CurveValue(self)
 
     def __call__(self, *operands: Any) -> Tensor:
-        return apply(self._op, operands[: self._tensors], tuple(map(float, operands[self._tensors :])))
+        return apply(self.op, operands[: self._tensors], tuple(map(float, operands[self._tensors :])))
 
     def _trace(self, function: Callable[..., Term], loads: Sequence[int]) -> Formula:
         numbers = range(len(inspect.signature(self._value).parameters) - self._tensors)

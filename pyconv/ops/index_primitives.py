@@ -140,8 +140,3 @@ def pick_along(x: Tensor, dim: int, index: Tensor, known: bool = False) -> Tenso
     if not x.ndim:
         return pick_along(x.reshape(1), 0, index.reshape(-1), known).reshape(index.shape)
     return apply(Gather(Picks((dim,), None, False, known, known)), (x, index))
-
-
-def reordered(x: Tensor, dim: int, order: Tensor) -> Tensor:
-    """The entries along `dim` in the order of a permutation."""
-    return apply(Gather(Picks((dim,), dim, False, True, True)), (x, order))

@@ -11,13 +11,14 @@ import numpy as np
 
 from pyconv import dtypes
 from pyconv.devices import CPU
+from pyconv.engine import layout
 from pyconv.engine.layout import Ints
 from pyconv.engine.lowering import Array, Builder
 from pyconv.engine.op import Meta, Op
 from pyconv.ops.base import Node, TensorBase, apply, as_shape, dimension, tracks
 from pyconv.ops.creation import positions
 from pyconv.ops.forms import flexible
-from pyconv.ops.index_primitives import reordered
+from pyconv.ops.reduction_primitives import around
 from pyconv.ops.shapes import atleast_1d, atleast_2d
 from pyconv.ops.tuned import has_tuned_kernel
 from pyconv.ops.views import Expand, Reshape, select, slice_of
@@ -213,6 +214,24 @@ def rot90(input: Tensor, k: int = 1, dims: Sequence[int] = (0, 1)) -> Tensor:
     return flipped.transpose(first, second).contiguous() if k % 2 else flipped
 
 
+class Roll(Op):
+    """The shift, from 0 to the dimension's size, is a scalar: augmentation draws a new one at every step."""
+
+    dim: int
+
+    def infer(self, x: Meta) -> Meta:
+        return x
+
+    def gradient(self, call: Node, grad: Tensor) -> Sequence[Tensor]:
+        return (roll(grad, -int(call.scalars[0]), self.dim),)
+
+    def lower(self, b: Builder, x: Array) -> Array:
+        source = around(b.dense(x, x.order), self.dim)
+        y = b.empty(source.shape, x.dtype)
+        b.emit("roll", {"x": source}, {"y": y}, scalars={"shift": b.scalars[0]})
+        return y.strided(x.shape, layout.dense_strides(x.shape, x.order))
+
+
 def roll(input: Tensor, shifts: int | Sequence[int], dims: int | Sequence[int] | None = None) -> Tensor:
     """A copy with the entries along `dims` shifted round; with no `dims`, those of the flattened tensor."""
     if dims is None:
@@ -222,5 +241,5 @@ def roll(input: Tensor, shifts: int | Sequence[int], dims: int | Sequence[int] |
         raise RuntimeError(f"roll needs one shift for each dimension, got {list(shifts)} for {dims}")
     x = input
     for shift, dim in zip(shifts, dims, strict=True):
-        x = reordered(x, dim, (positions(x.shape[dim], x.device) - shift) % (x.shape[dim] or 1))
+        x = apply(Roll(dim), (x,), (shift % (x.shape[dim] or 1),))
     return x

@@ -103,6 +103,13 @@ class Reduce(Op):
         return b.reshape(y, result.shape)
 
 
+def around(x: Array, dim: int) -> Array:
+    """The memory of an array without gaps as (outer, length of `dim`, inner)."""
+    sizes, place = x.permute(x.order).shape, x.order.index(dim)
+    shape = math.prod(sizes[:place]), sizes[place], math.prod(sizes[place + 1 :])
+    return x.strided(shape, layout.dense_strides(shape))
+
+
 class Scan(Op):
     """Running sums or products."""
 
@@ -130,9 +137,7 @@ class Scan(Op):
     def lower(self, b: Builder, x: Array) -> Array:
         if not x.shape:
             return x
-        sizes, place = x.permute(x.order).shape, x.order.index(self.dim)
-        shape = math.prod(sizes[:place]), sizes[place], math.prod(sizes[place + 1 :])
-        source = b.dense(x, x.order, dtypes.arithmetic(x.dtype)).strided(shape, layout.dense_strides(shape))
+        source = around(b.dense(x, x.order, dtypes.arithmetic(x.dtype)), self.dim)
         y = b.empty(source.shape, source.dtype)
         b.emit("scan", {"x": source}, {"y": y}, {"op": self.function})
         return y.strided(x.shape, layout.dense_strides(x.shape, x.order))

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from pyconv import dtypes
+from pyconv.devices import CPU
 from pyconv.engine.layout import Ints
 from pyconv.engine.lowering import Array, Builder
 from pyconv.engine.op import Meta, Op
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 
 
 _GRAD, _Y, _TOTAL = map(load, range(3))
+_SHIFTED = "sub", load(0), load(1)
 _PRODUCT = "mul", _GRAD, _Y
 _SLOPE = "mul", _Y, ("sub", _GRAD, _TOTAL)
 _LOG_SLOPE = "sub", _GRAD, ("mul", ("exp", _Y), _TOTAL)
@@ -33,6 +35,12 @@ def as_rows(array: Array, columns: int) -> Array:
 def _rows_along(x: Array, dim: int) -> tuple[Ints, int]:
     """The order that is nearest to that of `x` with `dim` innermost, and that dimension's size."""
     return ((*(each for each in x.order if each != dim), dim), x.shape[dim]) if x.shape else ((), 1)
+
+
+def _reduced(b: Builder, function: str, x: Array, dim: int, dtype: dtypes.dtype) -> Array:
+    y = b.empty([1 if each == dim else extent for each, extent in enumerate(x.shape)], dtype, x.order)
+    b.emit("reduce", {"x": x}, {"y": y}, {"op": function})
+    return y
 
 
 class Softmax(Op):
@@ -52,10 +60,22 @@ class Softmax(Op):
 
     def lower(self, b: Builder, x: Array) -> Array:
         (order, columns), kind = _rows_along(x, self.dim), dtypes.arithmetic(x.dtype)
+        if kind is dtypes.float64 and b.device is CPU:
+            return self._lower_in_steps(b, x)
         y = b.empty(x.shape, kind, order)
         rows = as_rows(b.dense(x, order, kind), columns)
         b.emit("softmax", {"x": rows}, {"y": as_rows(y, columns)}, {"log": int(self.log)})
         return y
+
+    def _lower_in_steps(self, b: Builder, x: Array) -> Array:
+        """The general kernels have vector code for doubles, which the softmax kernel lacks."""
+        inputs, result = [x, _reduced(b, "max", x, self.dim, x.dtype)], b.result()
+        powers = emit_formula(b, ("exp", _SHIFTED), inputs, result, x.dtype)
+        total = _reduced(b, "sum", powers, self.dim, x.dtype)
+        if not self.log:
+            return emit_formula(b, ("div", load(0), load(1)), (powers, total), result, x.dtype)
+        inputs.append(emit_formula(b, ("log", load(0)), (total,), result.like(total.shape), x.dtype))
+        return emit_formula(b, ("sub", _SHIFTED, load(2)), inputs, result, x.dtype)
 
 
 class SoftmaxGrad(Op):
@@ -76,8 +96,7 @@ class SoftmaxGrad(Op):
             b.emit("softmax_grad", reads, {"dx": as_rows(dx, columns)}, {"log": int(self.log)})
             return dx
         terms = grad if self.log else emit_formula(b, _PRODUCT, (grad, y), b.result().like(dtype=kind), kind)
-        total = b.empty([1 if dim == self.dim else extent for dim, extent in enumerate(y.shape)], kind, y.order)
-        b.emit("reduce", {"x": terms}, {"y": total}, {"op": "sum"})
+        total = _reduced(b, "sum", terms, self.dim, kind)
         return emit_formula(b, _LOG_SLOPE if self.log else _SLOPE, (grad, y, total), b.result(), kind)
 
 

@@ -108,3 +108,6 @@ refusal("F.cross_entropy(x, labels)", "needs a target of shape", x=normal(4, 3),
 refusal("F.cross_entropy(x, labels)", "int64", x=normal(4, 3), labels=normal(4))
 refusal("F.cross_entropy(x, labels, reduction='avg')", "reduction", x=normal(4, 3), labels=integers(4, high=3))
 refusal("F.dropout(x, 1.5)", "between 0 and 1", x=normal(4))
+
+case("x.softmax(1), x.log_softmax(0)", x=given([[1e4, 1e4 + 1, -inf], [nan, 0, 1]]).to("float64"), grad=False)
+case("x.softmax(1), x.log_softmax(0), x[0, 0].softmax(0)", name="in float64", x=normal(40, 37).to("float64"))

@@ -117,3 +117,7 @@ refusal("x.transpose(0, 4)", "dimension.*4", x=X)
 refusal("F.pad(x, (6, 0, 0, 0), 'reflect')", "reflect", x=X)
 refusal("F.interpolate(x)", "size", x=X)
 refusal("F.interpolate(x, 3, align_corners=True)", "align_corners", x=X)
+
+case(
+    "x.roll(-7, 1), x.roll((1, 400), (0, 2)), x.transpose(1, 2).roll(2100), x[:, ::2].roll(30, 1)", x=normal(2, 60, 50)
+)
