@@ -74,10 +74,11 @@ def through(starts: Starts, retain: bool, walk: Callable[[], Reached]) -> Reache
     _mark_passed(nodes)
     gradients = [(leaf, value_of(grad)) for leaf, grad in walk()]
     with recorder.lock:
-        shortcut = None
+        shortcut, end = None, trace.entry
         if trace.values is values and _is_closed(start, trace, readable, [grad for _, grad in gradients]):
             shortcut = _shortcut(start, trace, parts, nodes, leaves, gradients)
-        start.shortcuts = known | {(key, retain): shortcut}
+        stood_still = trace.values is values and trace.entry is end  # the lock keeps no signal handler out
+        start.shortcuts = known | {(key, retain): shortcut if stood_still else None}
     return [(leaf, wrap(grad)) for leaf, grad in gradients]
 
 

@@ -14,6 +14,7 @@ import pytest
 import pyconv
 from bench.networks import REFERENCE
 from pyconv import nn, optim
+from pyconv.autograd import shortcut
 from pyconv.engine import configured, recorder
 from pyconv.nn import functional as F
 
@@ -180,6 +181,36 @@ def test_a_signal_handler_may_read_the_model_at_any_moment(alarm):
     signal.setitimer(signal.ITIMER_REAL, 0)
     assert len(reads) > 3
     np.testing.assert_allclose(disturbed, train(Run()), rtol=1e-4, atol=1e-5)
+
+
+def test_a_read_before_any_line_of_the_backward_shortcut_spoils_no_later_step():
+    """A timer seldom hits these few lines, so a tracer stands in for the signal."""
+
+    def train(line):
+        def look(frame, event, _):
+            if frame.f_code.co_filename != shortcut.__file__:
+                return None
+            if event == "line" and frame.f_lineno not in lines:
+                lines.add(frame.f_lineno)
+                if frame.f_lineno == line:
+                    pyconv.engine.flush()
+            return look
+
+        recorder.clear_cache()
+        first, later, lines, previous = Run(), Run(), set(), sys.gettrace()
+        pyconv.engine.flush()
+        sys.settrace(look)
+        try:
+            first.step()
+        finally:
+            sys.settrace(previous)
+        later.step()
+        return lines, [first.state(), later.state()]
+
+    lines, expected = train(None)
+    assert len(lines) > 20
+    for line in lines:
+        np.testing.assert_allclose(train(line)[1], expected, rtol=1e-4, atol=1e-5)
 
 
 def test_a_bad_label_takes_back_an_update_through_data():
