@@ -1,5 +1,7 @@
 """Inference on few pixels, where the CPU keeps each filter packed or transformed from call to call."""
 
+from functools import partial
+
 import _pyconv
 import numpy as np
 import pytest
@@ -7,6 +9,7 @@ import torch
 
 import pyconv
 import pyconv.nn.functional as F
+from pyconv.ops import conv_winograd
 
 DIRECT, WINOGRAD = "conv_forward_strips", "winograd_forward_strips"
 
@@ -63,7 +66,7 @@ def random_layer(rng, algorithm):
     return layer, (x, w, *vectors, rng.standard_normal(shape, np.float32))
 
 
-@pytest.mark.parametrize(("algorithm", "kernel", "count"), [("direct", DIRECT, 28), ("winograd", WINOGRAD, 12)])
+@pytest.mark.parametrize(("algorithm", "kernel", "count"), [("direct", DIRECT, 28), ("winograd", WINOGRAD, 8)])
 def test_random_layers(algorithm, kernel, count, capsys):
     rng = np.random.default_rng(0)
     pyconv.engine.configure(conv_algorithm=algorithm)
@@ -73,8 +76,21 @@ def test_random_layers(algorithm, kernel, count, capsys):
         layer, arrays = random_layer(rng, algorithm)
         tensors = [pyconv.tensor(array) for array in arrays]
         assert_close(layer(F, *tensors), layer(torch.nn.functional, *map(exactly, arrays)))
-        taken += kernel in kernels_of(lambda: layer(F, *tensors), capsys)  # noqa: B023
+        taken += kernel in kernels_of(partial(layer, F, *tensors), capsys)
     assert taken >= 0.75 * count
+
+
+def test_every_winograd_tile(monkeypatch, capsys):
+    rng = np.random.default_rng(0)
+    for (taps, stride), tiles in list(conv_winograd.TILES.items()):
+        for tile in (tile for tile in tiles if stride == 1 and ("forward", tile) not in conv_winograd.AVOIDED):
+            monkeypatch.setitem(conv_winograd.TILES, (taps, stride), [tile])
+            x, w = rng.standard_normal((2, 40, 15, 17), np.float32), rng.standard_normal((50, 40, *taps), np.float32)
+            weight, options = pyconv.tensor(w), {"padding": 1, "dilation": (1, 1 + len(tiles) % 2)}
+            with pyconv.engine.configured(conv_algorithm="winograd"):
+                layer = partial(F.conv2d, pyconv.tensor(x), weight, **options)
+                assert_close(layer(), torch.conv2d(exactly(x), exactly(w), **options))
+                assert WINOGRAD in kernels_of(layer, capsys)
 
 
 @pytest.mark.parametrize(("side", "kernel"), [(1, DIRECT), (3, DIRECT), (16, WINOGRAD)])
