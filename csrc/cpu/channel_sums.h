@@ -4,6 +4,7 @@
 
 #include <numeric>
 
+#include "cpu/spacing.h"
 #include "cpu/vectors.h"
 #include "parallel.h"
 
@@ -79,13 +80,13 @@ struct Sums {
   Walk walk;
   float* memory;
 
-  static int64_t floats(const Walk& walk) { return walk.threads * 6 * walk.table(); }
+  static int64_t floats(const Walk& walk) { return start(walk, walk.threads - 1) + 6 * walk.table(); }
 
   // Calls body(block, first, second), which adds to those tables.
   template <class Body>
   PYCONV_INLINE void gather(int thread, bool backwards, const Body& body) const {
     const int64_t table = walk.table();
-    float* recent = memory + thread * 6 * table;
+    float* recent = memory + start(walk, thread);
     double* total = totals(thread);
     std::fill_n(recent, 2 * table, 0.f);
     std::fill_n(total, 2 * table, 0.0);
@@ -109,7 +110,13 @@ struct Sums {
   double second(int64_t c) const { return totals(0)[walk.table() + c]; }
 
  private:
-  double* totals(int thread) const { return reinterpret_cast<double*>(memory + (thread * 6 + 2) * walk.table()); }
+  // The tables that all threads read lie before `memory`.
+  static int64_t start(const Walk& walk, int thread) {
+    return walk.threads == 1 ? 0 : spaced(0) + thread * spaced(6 * walk.table());
+  }
+  double* totals(int thread) const {
+    return reinterpret_cast<double*>(memory + start(walk, thread) + 2 * walk.table());
+  }
 };
 
 // Stores the whole vector, since the next load would stall on a masked store.

@@ -67,12 +67,12 @@ class GroupNorm {
     workspace_ = pixels_ > 1 ? kTables * walk(sharers_).table() + Sums::floats(walk(sharers_)) : 0;
     workspace_ += backward ? 2 * round_up(C, 16) : 0;
     streams_ = overflows_cache(x_.size() * sizeof(float)) && C % kLanes == 0;
-    call.scratch_bytes = threads_ * workspace_ * sizeof(float);
+    call.scratch_bytes = threads_ * spaced(workspace_) * sizeof(float);
   }
 
   void operator()(const Frame& frame) const {
     const auto run = [&](int thread, int threads) {
-      float* tables = static_cast<float*>(frame.scratch) + thread * workspace_;
+      float* tables = static_cast<float*>(frame.scratch) + thread * spaced(workspace_);
       const Range parts = share(parts_, thread, threads);
       for (int64_t part = parts.begin; part < parts.end; ++part) {
         // Not in `sums` itself, whose rows share cache lines with those of other threads.

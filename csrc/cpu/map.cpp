@@ -1,5 +1,6 @@
 // `map`: each thread interprets the program on one run of the elements. Limited by memory, unless the program is long.
 #include "cpu/map_interpreter.h"
+#include "cpu/spacing.h"
 #include "cpu/sweep.h"
 
 namespace pyconv::PYCONV_TARGET {
@@ -13,11 +14,11 @@ Launch prepare_program(Call& call, const MapCall& map) {
   const int64_t size = interpreter.size();
   const int threads = int(std::clamp<int64_t>(
       std::min(size * interpreter.cost() * int64_t(sizeof(T)) / kGrain, size / 128), 1, call.threads));
-  call.scratch_bytes = threads * interpreter.workspace() * sizeof(T);
+  call.scratch_bytes = threads * spaced<T>(interpreter.workspace()) * sizeof(T);
   call.keep_denormals = true;
   return [=](const Frame& frame) {
     parallel(threads, [&](int thread, int count) {
-      T* workspace = static_cast<T*>(frame.scratch) + thread * interpreter.workspace();
+      T* workspace = static_cast<T*>(frame.scratch) + thread * spaced<T>(interpreter.workspace());
       typename Interpreter<T>::Cursor cursor(interpreter, frame, workspace);
       const Range own = share(ceil_div(size, 128), thread, count);
       sweep({own.begin * 128, std::min(size, own.end * 128)}, kStretchBytes / sizeof(T),

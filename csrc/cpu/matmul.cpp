@@ -134,7 +134,7 @@ class Tiled {
 
   int64_t packed_floats() const { return whole_lines(block_depth_ * block_columns_); }
   int64_t thread_floats() const {
-    return packed_floats() + result_floats_ + (packs_left_ ? block_depth_ * kRowGroup : 0);
+    return spaced(packed_floats() + result_floats_ + (packs_left_ ? block_depth_ * kRowGroup : 0));
   }
 
   // The block after the one at (k, columns), in a task whose columns stop at `last`.

@@ -36,7 +36,7 @@ class Shallow {
   }
 
  private:
-  int64_t thread_floats() const { return whole_lines(op_.K * (width_ + kRowGroup)); }
+  int64_t thread_floats() const { return spaced(whole_lines(op_.K * (width_ + kRowGroup))); }
 
   void run_block(const Frame& frame, Range rows, int64_t column, int64_t width, float* space) const {
     const int64_t N = op_.N, depth = op_.K, *const a_strides = op_.a.strides, *const b_strides = op_.b.strides;

@@ -6,6 +6,7 @@
 #include "cpu/map_interpreter.h"
 #include "cpu/planes.h"
 #include "cpu/reduce_loops.h"
+#include "cpu/spacing.h"
 #include "cpu/sweep.h"
 #include "cpu/vectors.h"
 
@@ -83,7 +84,7 @@ class Reducer {
     parts_ = tiles_ < 4 * threads_ ? std::clamp<int64_t>(length_ / 8, 1, turns * threads_) : 1;
     stretch_ = ceil_div(kStretchBytes, ceil_div(reduce.x.size() * sizeof(T), parts_ * tiles_));
     partial_bytes_ = parts_ > 1 ? parts_ * tiles_ * sizeof(Results) : 0;
-    call.scratch_bytes = partial_bytes_ + (map ? threads_ * program_->workspace() * sizeof(float) : 0);
+    call.scratch_bytes = partial_bytes_ + (map ? threads_ * spaced(program_->workspace()) * sizeof(float) : 0);
     call.keep_denormals = true;
   }
 
@@ -92,7 +93,7 @@ class Reducer {
     float* workspaces = static_cast<float*>(frame.scratch) + partial_bytes_ / sizeof(float);
     parallel(threads_, [&](int thread, int threads) {
       Source source{frame, std::nullopt};
-      if (program_) source.cursor.emplace(*program_, frame, workspaces + thread * program_->workspace());
+      if (program_) source.cursor.emplace(*program_, frame, workspaces + thread * spaced(program_->workspace()));
       Results own;
       sweep(share(parts_ * tiles_, thread, threads), stretch_, [&](int64_t begin, int64_t end) {
         for (int64_t task = begin; task < end; ++task) {

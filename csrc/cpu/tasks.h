@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <atomic>
 
+#include "cpu/spacing.h"
 #include "kernel.h"
 #include "parallel.h"
 

@@ -49,7 +49,7 @@ Launch prepare_update(Call& call) {
   const int threads = streaming_threads(2 * size, call.threads);
   const int64_t pieces = threads > 1 ? round_up(ceil_div(size, kPiece), threads) : 1;
   const bool staged = threads > 1 && size <= kCachedFloats;
-  if (staged) call.scratch_bytes = threads * (kPiece + kAhead) * sizeof(float);
+  if (staged) call.scratch_bytes = threads * spaced(kPiece) * sizeof(float);
   static constexpr decltype(&update_run<Rule::Sgd>) runs[] = {update_run<Rule::Sgd>, update_run<Rule::Adam>,
                                                               update_run<Rule::RmsProp>, update_run<Rule::Adadelta>,
                                                               update_run<Rule::Adagrad>};
@@ -61,7 +61,7 @@ Launch prepare_update(Call& call) {
       const Range lines = share(ceil_div(size, 16), piece, pieces);
       const int64_t begin = lines.begin * 16, end = std::min(lines.end * 16, size);
       float* const result = data.new_param + begin;
-      float* const target = staged ? static_cast<float*>(frame.scratch) + thread * (kPiece + kAhead) : result;
+      float* const target = staged ? static_cast<float*>(frame.scratch) + thread * spaced(kPiece) : result;
       runs[int(update.rule.kind)](update.rule, rates, data, begin, end, target);
       if (staged) overwrite_shared(target, result, end - begin);
     });

@@ -182,8 +182,8 @@ Launch prepare_batched_forward(Call& call, const ConvCall& op, const Activation&
   const int threads = threads_for(call, op.shape);
   if (op.addend || op.winners || !Batched::suits(op.shape, op.shape.K, threads)) return {};
   const Batched batched(op.shape);
-  const int64_t K = op.shape.K, taps = batched.input.items.size(), filter_floats = whole_lines((taps + 1) * K);
-  const int64_t thread_floats = batched.input_floats() + batched.output_floats();
+  const int64_t K = op.shape.K, taps = batched.input.items.size(), filter_floats = spaced(whole_lines((taps + 1) * K));
+  const int64_t thread_floats = spaced(batched.input_floats() + batched.output_floats());
   call.scratch_bytes = (filter_floats + threads * thread_floats) * sizeof(float);
   return [=](const Frame& frame) {
     const ConvShape& shape = batched.shape;
@@ -211,7 +211,7 @@ Launch prepare_batched_input_grad(Call& call, const ConvCall& op) {
   const int threads = threads_for(call, op.shape);
   if (op.addend || op.shape.pool != FusedPool::None || !Batched::suits(op.shape, op.shape.C, threads)) return {};
   const Batched batched(op.shape);
-  const int64_t thread_floats = batched.input_floats() + batched.output_floats(), row = op.shape.W * op.shape.C;
+  const int64_t thread_floats = spaced(batched.input_floats() + batched.output_floats()), row = op.shape.W * op.shape.C;
   call.scratch_bytes = threads * thread_floats * sizeof(float);
   return [=](const Frame& frame) {
     for_each_task(batched.groups(), threads, [&](int64_t group, int thread) {
@@ -235,7 +235,7 @@ Launch prepare_batched_weight_grad(Call& call, const ConvCall& op) {
   const Batched batched(op.shape);
   const SmallSums sums(op, batched.groups(), threads);
   const int64_t K = op.shape.K, weights = op.filter.size(), total_floats = whole_lines((weights + K) * kLanes);
-  const int64_t thread_floats = batched.input_floats() + batched.output_floats() + total_floats;
+  const int64_t thread_floats = spaced(batched.input_floats() + batched.output_floats() + total_floats);
   call.scratch_bytes = sums.scratch_floats(thread_floats) * sizeof(float);
   return [=](const Frame& frame) {
     sums.run(frame, thread_floats, [&](int64_t group, float* dw, float* dbias, float* x) {

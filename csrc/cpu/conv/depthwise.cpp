@@ -323,7 +323,7 @@ class Convolution : Walk {
 
  private:
   int64_t pair_floats() const { return pool_ == FusedPool::None ? 0 : whole_lines(2 * line_floats); }
-  int64_t thread_floats() const { return whole_lines(groups.filter_floats()) + pair_floats() + table_floats(); }
+  int64_t thread_floats() const { return spaced(whole_lines(groups.filter_floats()) + pair_floats() + table_floats()); }
 
   // The gradient's filter is turned half a circle, and transposed within each group.
   void pack(const float* filter, float* packed) const {
@@ -352,13 +352,14 @@ class Correlation : Walk {
         part_floats_(whole_lines(groups.filter_floats() + groups.vectors * kLanes)) {}
 
   bool sums_are_short() const { return line_spans <= kLongestSum; }
-  int64_t scratch_floats() const { return parts_ * part_floats_ + threads * thread_floats(); }
+  int64_t scratch_floats() const { return parts_ * spaced(part_floats_) + threads * thread_floats(); }
 
   void run(const float* x, const float* dy, float* dw, float* dbias, float* scratch) const {
     const int64_t K = groups.targets();
     for_each_task(parts_, threads, [&](int64_t part, int thread) {
-      float *const sums = scratch + part * part_floats_, *const tables =
-                                                             scratch + parts_ * part_floats_ + thread * thread_floats();
+      float *const sums = scratch + part * spaced(part_floats_), *const tables = scratch +
+                                                                                 parts_ * spaced(part_floats_) +
+                                                                                 thread * thread_floats();
       zero_floats(sums, part_floats_);
       const PaddedMap source(x, source_floats, groups.sources(), tables + slides.scratch_floats());
       const PaddedMap gradient(dy, lines * line_floats, K, tables + table_floats());
@@ -375,7 +376,7 @@ class Correlation : Walk {
                       });
       }
     });
-    add_parts(scratch, scratch + part_floats_, parts_ - 1, part_floats_, part_floats_);
+    add_parts(scratch, scratch + spaced(part_floats_), parts_ - 1, spaced(part_floats_), part_floats_);
     groups.for_each_weight([&](int64_t at, int64_t tap, int64_t read, int64_t first, int lanes) {
       store(dw + (tap * groups.reads + read) * K + first, load(scratch + at), lanes);
     });
@@ -384,7 +385,7 @@ class Correlation : Walk {
   }
 
  private:
-  int64_t thread_floats() const { return table_floats() + PaddedMap::scratch_floats(groups.targets()); }
+  int64_t thread_floats() const { return spaced(table_floats() + PaddedMap::scratch_floats(groups.targets())); }
 
   int64_t parts_, part_floats_;
 };

@@ -117,7 +117,7 @@ class Direct {
     return {reading, sources, reading.targets - reading.targets % rows_per_line_};
   }
 
-  int64_t thread_floats() const { return run_floats_ + packed_floats_ + band_floats_; }
+  int64_t thread_floats() const { return spaced(run_floats_ + packed_floats_ + band_floats_); }
 
   Workspace workspace(float* scratch, int thread) const {
     float* own = scratch + thread * thread_floats();

@@ -110,7 +110,7 @@ class Convolution {
   }
 
  private:
-  static constexpr int64_t kThreadFloats = kSlabFloats + kBlockPixels * kSlabVectors * kLanes;
+  static constexpr int64_t kThreadFloats = spaced(kSlabFloats + kBlockPixels * kSlabVectors * kLanes);
 
   struct Block {
     Source::Phase phase;
@@ -235,9 +235,9 @@ class Correlation {
   }
 
  private:
-  int64_t part_floats() const { return whole_lines(filter_floats_ + shape_.K); }
+  int64_t part_floats() const { return spaced(whole_lines(filter_floats_ + shape_.K)); }
   int64_t thread_floats() const {
-    return kSlabFloats + whole_lines(taps_ * ceil_div(vectors_for(shape_.C), slices_) * kLanes * width_);
+    return spaced(kSlabFloats + whole_lines(taps_ * ceil_div(vectors_for(shape_.C), slices_) * kLanes * width_));
   }
 
   // Copies a vector of channels of each pixel to `copies`, and gives each channel the mask of its nonzero pixels.

@@ -125,7 +125,9 @@ class Sparse {
   int64_t channels_in(int64_t index) const { return std::min(slice, shape.C - index * slice); }
 
   // A thread's scratch is the patch, the lists and the windows' places.
-  int64_t thread_floats() const { return patch.floats() + whole_lines((2 * capacity() + 1) * shape.K + capacity()); }
+  int64_t thread_floats() const {
+    return spaced(patch.floats() + whole_lines((2 * capacity() + 1) * shape.K + capacity()));
+  }
 
   Sweep list_entries(const float* dy, const uint8_t* winners, const Chunk& chunk, float* space) const {
     const int64_t K = shape.K, entries = K * capacity();
@@ -203,7 +205,7 @@ Launch prepare_sparse_input_grad(Call& call, const ConvCall& op) {
   const int64_t groups = sparse.chunks.count() / sparse.chunks.per_group();
   const int64_t parts = std::min(sparse.slices, ceil_div(threads, groups));
   if (2 * groups * parts <= threads) return {};
-  call.scratch_bytes = (sparse.filter_floats() + threads * sparse.thread_floats()) * sizeof(float);
+  call.scratch_bytes = (spaced(sparse.filter_floats()) + threads * sparse.thread_floats()) * sizeof(float);
   return [=](const Frame& frame) {
     const ConvShape& shape = sparse.shape;
     const float *dy = frame.data<float>(op.output), *w = frame.data<float>(op.filter);
@@ -215,7 +217,7 @@ Launch prepare_sparse_input_grad(Call& call, const ConvCall& op) {
       transpose_matrix(w + theirs, shape.K, filter + ours, sparse.window_floats, shape.K, channels, true);
     });
     for_each_task(groups * parts, threads, [&](int64_t task, int thread) {
-      float* space = filter + sparse.filter_floats() + thread * sparse.thread_floats();
+      float* space = filter + spaced(sparse.filter_floats()) + thread * sparse.thread_floats();
       const int64_t first = task / parts * sparse.chunks.per_group(), image = shape.H * shape.W;
       const Range slices = share(sparse.slices, task % parts, parts);
       const int64_t channel = slices.begin * sparse.slice,
@@ -250,7 +252,7 @@ Launch prepare_sparse_weight_grad(Call& call, const ConvCall& op) {
   // A block is some slices. Each makes the lists anew, so only a large filter is cut up.
   const int64_t blocks = std::min<int64_t>({sparse.slices, threads, ceil_div(sparse.filter_floats(), 128 << 10)});
   const int64_t parts = count_parts(sparse.chunks.count(), blocks, sparse.filter_floats(), threads);
-  const int64_t part_floats = sparse.filter_floats() + whole_lines(op.shape.K);
+  const int64_t part_floats = spaced(sparse.filter_floats() + whole_lines(op.shape.K));
   call.scratch_bytes = (parts * part_floats + threads * sparse.thread_floats()) * sizeof(float);
   return [=](const Frame& frame) {
     const int64_t K = sparse.shape.K, slice_floats = K * sparse.window_floats;

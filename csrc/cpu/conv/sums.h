@@ -65,7 +65,7 @@ class SmallSums {
     float* const sums = static_cast<float*>(frame.scratch);
     for_each_task(parts_, threads_, [&](int64_t part, int thread) {
       float *own = sums + part * part_floats(), *space = sums + parts_ * part_floats() + thread * thread_floats;
-      zero_floats(own, part_floats());
+      zero_floats(own, filter_floats_ + outputs_);
       for (int64_t i = split_at(chunks_, part, parts_), end = split_at(chunks_, part + 1, parts_); i < end; ++i)
         add(i, own, dbias_ ? own + filter_floats_ : nullptr, space);
     });
@@ -75,7 +75,7 @@ class SmallSums {
   }
 
  private:
-  int64_t part_floats() const { return whole_lines(filter_floats_ + outputs_); }
+  int64_t part_floats() const { return spaced(whole_lines(filter_floats_ + outputs_)); }
 
   Operand dw_, dbias_;
   int64_t filter_floats_, outputs_, chunks_, parts_;

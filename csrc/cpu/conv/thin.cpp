@@ -41,7 +41,7 @@ class Thin {
   }
 
   // A line lies between the patch and the origins, since the candidates are read four floats at a time.
-  int64_t thread_floats() const { return patch.floats() + 16 + whole_lines(chunks.largest().pixels() / 4); }
+  int64_t thread_floats() const { return spaced(patch.floats() + 16 + whole_lines(chunks.largest().pixels() / 4)); }
 
   Windows load_chunk(const float* x, const Chunk& chunk, float* space) const {
     int32_t* origins = reinterpret_cast<int32_t*>(space + patch.floats() + 16);
@@ -148,7 +148,8 @@ Launch prepare_thin_forward(Call& call, const ConvCall& op, const Activation& ac
   if (!is_thin(op.shape) || op.addend || !(relu || activation.kind == Activation::kNone)) return {};
   const Thin thin(op.shape);
   const int threads = threads_for(call, op.shape);
-  const int64_t K = op.shape.K, taps = thin.taps.size(), filter_floats = whole_lines((taps + 1) * round_up(K, kPair));
+  const int64_t K = op.shape.K, taps = thin.taps.size(),
+                filter_floats = spaced(whole_lines((taps + 1) * round_up(K, kPair)));
   call.scratch_bytes = (filter_floats + threads * thin.thread_floats()) * sizeof(float);
   return [=](const Frame& frame) {
     const float *w = frame.data<float>(op.filter), *scale = frame.data<float>(op.scale),

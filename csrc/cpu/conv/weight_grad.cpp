@@ -115,12 +115,12 @@ class WeightGrad {
   }
 
   int64_t most_rows() const { return shape_.R * shape_.S * std::min(shape_.group_inputs(), kPatchChannels); }
-  int64_t part_floats() const { return whole_lines(filter_floats_ + shape_.K); }
+  int64_t part_floats() const { return spaced(whole_lines(filter_floats_ + shape_.K)); }
   int64_t panel_floats() const { return whole_lines(chunks_.largest().pixels() * kPanel); }
   int64_t thread_floats() const {
     const int64_t lines = chunks_.largest().images * chunks_.largest().rows;
     const int64_t table_bytes = 2 * most_rows() * sizeof(int64_t) + lines * sizeof(Run);
-    return patch_.floats() + panel_floats() + whole_lines(table_bytes / sizeof(float));
+    return spaced(patch_.floats() + panel_floats() + whole_lines(table_bytes / sizeof(float)));
   }
 
   // The depth of a chunk's product: a run for each row of pixels, or one for all where the rows follow each other.

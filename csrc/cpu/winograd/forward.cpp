@@ -59,9 +59,9 @@ class Forward {
     product_ = {Planes(points, shares_filter_ ? block_ : round_, reads_, depth_),
                 Planes::panels(algorithm.filter_points, depth_, band_), Planes(points, block_, band_, band_), false,
                 filter_floats > (1 << 20)};
-    shared_floats_ = shares_filter_ ? bands() * chunks() * product_.b.floats : product_.a.floats;
+    shared_floats_ = spaced(shares_filter_ ? bands() * chunks() * product_.b.floats : product_.a.floats);
     packed_floats_ = algorithm.taps.area() * kPackedRows * kBand;
-    own_floats_ = packed_floats_ + product_.c.floats + (shares_filter_ ? product_.a : product_.b).floats;
+    own_floats_ = spaced(packed_floats_ + product_.c.floats + (shares_filter_ ? product_.a : product_.b).floats);
   }
 
   size_t scratch_bytes() const { return (copies_ * shared_floats_ + threads_ * own_floats_) * sizeof(float); }
@@ -113,17 +113,17 @@ class Forward {
       bool ready = copies_ == 1;
       for (int64_t block; tasks.take(thread, block); ready = true) {
         if (!ready) transform_rows(data, {0, bands() * reads_}, thread, filter);
-        run_block(data, block, filter, own(data, thread));
+        run_block(data, tiles_of(block), tiles_of(tasks.ends_share(block) ? blocks_ : block + 1), filter,
+                  own(data, thread));
       }
     });
   }
 
-  void run_block(const Data& data, int64_t block, const float* filter, const Own& space) const {
-    const Range tiles = tiles_of(block);
+  void run_block(const Data& data, Range tiles, Range next, const float* filter, const Own& space) const {
     reader_.read(data.source, data.source_winners, tiles, {0, reads_}, product_.a, space.operand);
     const int64_t steps = chunks() * algorithm_.points * product_.steps(length(tiles), band_);
     Lookahead ahead;
-    ahead.first = reader_.map().lookahead(data.source, tiles_of(block + 1), {0, reads_}, bands() * steps);
+    ahead.first = reader_.map().lookahead(data.source, next, {0, reads_}, bands() * steps);
     for (int64_t band = 0; band < bands(); ++band) {
       ahead.second = writer_.map.lookahead(data.target.data, tiles, columns_of(band), steps);
       for (int64_t chunk = 0; chunk < chunks(); ++chunk) {

@@ -44,8 +44,8 @@ class WeightGrad {
     block_ = even_part(ceil_div(tiles_, parts_), most_tiles);
     product_ = {Planes(points, block_, C_, chunk_), Planes::panels(points, block_, band_),
                 Planes(algorithm.filter_points, chunk_, band_, band_), true, C_ > 2 * kBand};
-    own_floats_ = product_.b.floats + product_.c.floats + (shares_x_ ? 0 : product_.a.floats);
-    sum_floats_ = round_up(filter_floats_ + K_, kLine);
+    own_floats_ = spaced(product_.b.floats + product_.c.floats + (shares_x_ ? 0 : product_.a.floats));
+    sum_floats_ = spaced(round_up(filter_floats_ + K_, kLine));
   }
 
   size_t scratch_bytes() const {
