@@ -40,9 +40,8 @@ def _describe(program: Program) -> str:
         if index == program.plan.tail:
             lines.append("From here on, Python ran beside the kernels:")
         time = f"{seconds[index] * 1e6:10.1f} us" if seconds else ""
-        if seconds and max(threads) > 1:
-            time += f" on {threads[index]:<2}"
-        lines.append(f"{time}  {step.kernel:<22} {_signature(step)}")
+        team = f" on {threads[index]} threads" if threads[index] > 1 else ""
+        lines.append(f"{time}  {step.kernel:<22} {_signature(step)}{team}")
     return "\n".join(lines)
 
 
