@@ -73,6 +73,13 @@ py::object record_entry(const Arguments& arguments) {
   return record(arguments[0], Items(arguments[1]), arguments[2], arguments[3], training);
 }
 
+py::object acquire_lock(const Arguments&) { return lock.acquire(), py::none(); }
+
+py::object release_lock(const Arguments&) {
+  if (!lock.is_mine()) throw std::runtime_error("this thread does not hold the recorder's lock");
+  return lock.release(), py::none();
+}
+
 // Op.__new__: a tuple of the class and its attributes.
 py::object new_op(const Arguments& arguments) {
   static const py::handle fields = interned("_fields"), defaults = interned("_defaults"),
@@ -128,8 +135,7 @@ void connect(const py::dict& names) {
   python.max_training_calls = names["MAX_TRAINING_CALLS"].cast<Py_ssize_t>();
   python.max_input_bytes = names["MAX_INPUT_BYTES"].cast<Py_ssize_t>();
   connect_replay(names);
-  Locked::release = py::object(names["lock"].attr("release")).release();
-  Locked::acquire = py::object(names["lock"].attr("acquire")).release();
+  lock.connect(global(names, "_gate"));
 }
 
 }  // namespace
@@ -199,6 +205,8 @@ void note_write(py::handle old_value, py::handle new_value) {
 void bind_record(py::module_& module) {
   module.def("connect_recorder", connect);
   define<record_entry>(module, "record");
+  define<acquire_lock>(module, "acquire_lock");
+  define<release_lock>(module, "release_lock");
   define<new_op>(module, "new_op");
   module.attr("ClosedTuple") = owned(PyType_FromSpecWithBases(&closed_spec, py::type::of(py::tuple()).ptr()));
 }

@@ -1,6 +1,7 @@
 // The Python classes that the hot path works on, by their slots.
 #pragma once
 
+#include "lock.h"
 #include "objects.h"
 
 namespace pyconv::recorder {
@@ -34,16 +35,6 @@ inline struct NodeClass {
 } node;
 
 inline py::handle traces;  // by device
-
-// A run releases the GIL, and no other thread may record meanwhile.
-struct Locked {
-  static inline py::handle acquire, release;
-  Locked() {
-    if (!acquire) throw py::type_error("import pyconv first");
-    call(acquire);
-  }
-  ~Locked() { Py_XDECREF(PyObject_CallNoArgs(release.ptr())); }
-};
 
 // Whenever Python code runs, a signal handler may record or read tensors, to save a checkpoint for one. So the native
 // code takes a mark before it calls Python, and starts over if the trace has moved on meanwhile.

@@ -26,7 +26,6 @@ void replay(py::handle chosen, py::handle inputs, py::handle scalars, const Item
   }
   if (PyErr_Occurred()) throw py::error_already_set();
   const py::object held = program.plan(chosen);
-  if (!py::isinstance<Plan>(held)) throw py::type_error("expected a Plan");
   Plan& plan = held.cast<Plan&>();
   if (timed) finish_tail();  // it writes the times
   const int tail = timed && early ? plan.choose_tail() : kNoTail;
@@ -63,7 +62,10 @@ void empty(py::handle current, const py::tuple& values) {
   for (py::handle item : Items(values)) {
     if (!item.is_none()) value.trace.set(item, Py_None);
   }
-  for (const Slot& list : {trace.values, trace.inputs, trace.input_slots, trace.scalars}) list.set(current, py::list());
+  trace.values.set(current, py::list());  // a new one, by which a Mark knows of the flush
+  for (const Slot* list : {&trace.inputs, &trace.input_slots, &trace.scalars}) {
+    if (py::len((*list)(current))) list->set(current, py::list());
+  }
   for (const Slot& flag : {trace.training, trace.step_ended}) flag.set(current, Py_False);
   PyDict_Clear(trace.replaced(current).ptr());
   PyDict_Clear(trace.weights(current).ptr());
@@ -107,7 +109,8 @@ void run(py::handle current, bool early) {
 py::object run_all(py::handle place, bool early) {
   const Locked locked;
   if (place.is_none()) {
-    for (py::handle current : Items(owned(PyDict_Values(traces.ptr())))) run(current, early);
+    PyObject* current;  // traces are only ever added
+    for (Py_ssize_t position = 0; PyDict_Next(traces.ptr(), &position, nullptr, &current);) run(current, early);
   } else if (const py::handle current = lookup(traces, place)) {
     run(current, early);
   }
@@ -117,6 +120,8 @@ py::object run_all(py::handle place, bool early) {
 
 py::object flush(const Arguments& arguments) { return run_all(arguments.optional(0, "place"), false); }
 py::object launch(const Arguments&) { return run_all(Py_None, true); }
+
+py::object finish_tail_entry(const Arguments&) { return finish_tail(), py::none(); }
 
 py::object replay_entry(const Arguments& arguments) {
   replay(arguments[0], arguments[1], arguments[2], Items(arguments[3]), false, false);
@@ -137,6 +142,7 @@ void connect_replay(const py::dict& names) {
 void bind_replay(py::module_& module) {
   define<flush>(module, "flush");
   define<launch>(module, "launch");
+  define<finish_tail_entry>(module, "finish_tail");
   define<replay_entry>(module, "replay");
 }
 

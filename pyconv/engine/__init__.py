@@ -20,8 +20,8 @@ __all__ = ["configure", "configured", "explain", "flush", "plans_made", "set_num
 def flush(place: device | None = None) -> None:
     """Run the pending work of one device, or of all. A GPU may still be busy with it afterwards."""
     recorder.flush(place)
-    if place in (None, CPU):
-        _pyconv.synchronize(CPU.native)
+    if place is None or place is CPU:
+        _pyconv.finish_tail()
 
 
 def configure(*, instruction_set: str | None = None, threads: int | None = None, **changes: Any) -> None:

@@ -83,11 +83,19 @@ class _PerThread(threading.local):
         self.errors: list[Exception] = []
 
 
+class _Lock:
+    """Keeps other threads from recording. Both methods are native, so Ctrl-C cannot leave it held."""
+
+    __enter__ = staticmethod(_pyconv.acquire_lock)
+    __exit__ = staticmethod(_pyconv.release_lock)
+
+
 cache = Cache()
 traces: dict[device, Trace] = {}
 _this_thread = _PerThread()
-lock = threading.RLock()
-os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
+_gate = threading.Lock()
+lock = _Lock()
+os.register_at_fork(before=lock.__enter__, after_in_parent=lock.__exit__, after_in_child=lock.__exit__)
 
 
 def trace_of(place: device) -> Trace:

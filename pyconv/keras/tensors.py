@@ -30,20 +30,21 @@ def as_tensor(data: Any, device: pyconv.device) -> Any:
     if is_list(data):
         return [as_tensor(item, device) for item in data]
     array = np.asarray(data)
-    return as_tensor(Tensor._adopt(np.array(array, _stored_type(array.dtype, type(data)), order="C")), device)
+    stored = _stored_type(array.dtype, type(data).__name__)
+    return as_tensor(Tensor._adopt(np.array(array, stored, order="C")), device)
 
 
 def adopted(rows: Any) -> Any:
     """`as_tensor` on the CPU, for an array that nobody else holds. A tensor stays as it is."""
     if isinstance(rows, Tensor):
         return rows
-    return Tensor._adopt(np.asarray(rows, _stored_type(rows.dtype, np.ndarray), order="C"))
+    return Tensor._adopt(np.asarray(rows, _stored_type(rows.dtype, "ndarray"), order="C"))
 
 
 @functools.lru_cache(maxsize=64)
-def _stored_type(kind: np.dtype[Any], container: type) -> Any:
+def _stored_type(kind: Any, container: str) -> Any:
     if kind.kind not in "biuf":
-        given = container.__name__ if kind.kind == "O" else kind
+        given = container if kind.kind == "O" else kind
         raise TypeError(
             f"expected an array of numbers, got {given}; number the classes from 0, and pass inputs in a list"
         )
