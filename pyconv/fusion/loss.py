@@ -21,7 +21,7 @@ def fuse_loss(graph: Graph) -> None:
 def _take_log_softmax(graph: Graph, loss: Node[CrossEntropy], softmax: Node[Softmax]) -> None:
     # The gradient of the log-probabilities must serve that of the logits alone.
     scaled = loss.outputs[1].only_user(LossGrad)
-    backward = scaled and scaled.outputs[0].only_user(SoftmaxGrad)
+    backward = scaled.outputs[0].only_user(SoftmaxGrad) if scaled else None
     if backward and backward.input(1) is not softmax.outputs[0]:
         return
     if loss.outputs[1].used and not backward:

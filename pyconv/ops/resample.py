@@ -52,7 +52,8 @@ class Resample(Op):
 
 @functools.lru_cache(maxsize=256)
 def _prepared(filters: tuple[Filter, ...], transposed: bool, wide: bool, place: device) -> tuple[Op, list[Tensor]]:
-    dtype, tables = dtypes.float64 if wide else dtypes.float32, []
+    dtype = dtypes.float64 if wide else dtypes.float32
+    tables: list[Tensor] = []
     for sources, weights in (taps.table(rule, transposed) for rule in filters):
         tables += convert.tensor(sources, device=place), convert.tensor(weights, dtype, place)
     return Resample(filters, transposed), tables
