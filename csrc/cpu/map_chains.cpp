@@ -26,25 +26,31 @@ PYCONV_INLINE Vec compute(Vec a, Vec b, Vec c) {
 
 constexpr int kVectors = kChainWidth / kLanes;
 
+// Into the first-level cache: the instructions of a chain keep the processor from running far ahead by itself.
+PYCONV_INLINE void prefetch_near(const float* from) {
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(from) + kAhead * sizeof(float)));
+}
+
 // The first `count` of the kChainWidth elements at `at`.
 struct Group {
   const Place<float>* places;
   int at, count;
 
-  PYCONV_INLINE float* find(int r) const { return places[r].at(at); }
+  PYCONV_INLINE float* find(int r, bool uniform = false) const { return places[r].at(uniform ? 0 : at); }
   PYCONV_INLINE int lanes(int v) const { return std::clamp(count - v * kLanes, 0, kLanes); }
   PYCONV_INLINE Vec read(const float* from, int v) const { return load(from + v * kLanes, lanes(v)); }
 };
 
-template <Op op, int running>
+template <Op op, int running, bool kUniform>
 PYCONV_INLINE void advance(Vec (&values)[kVectors], const Link& link, const Group group) {
   constexpr int kOperands = elementwise::operand_count(op);
-  if constexpr (running < kOperands) {
-    const float *first = group.find(link.others[0]), *second = group.find(link.others[1]);
+  if constexpr (running < kOperands && (!kUniform || kOperands > 1)) {
+    const float *first = group.find(link.others[0], kUniform), *second = group.find(link.others[1], kUniform);
 #pragma GCC unroll 8
     for (int v = 0; v < kVectors; ++v) {
       const Vec own = values[v];
-      const Vec p = kOperands > 1 ? group.read(first, v) : own, q = kOperands > 2 ? group.read(second, v) : own;
+      const Vec p = kOperands < 2 ? own : kUniform ? splat(*first) : group.read(first, v);
+      const Vec q = kOperands < 3 ? own : kUniform ? splat(*second) : group.read(second, v);
       values[v] = compute<op>(running == 0 ? own : p,
                               running == 1   ? own
                               : running == 0 ? p
@@ -54,7 +60,7 @@ PYCONV_INLINE void advance(Vec (&values)[kVectors], const Link& link, const Grou
   }
 }
 
-constexpr int code_of(Op op, int running) { return 3 * int(op) + running; }
+constexpr int code_of(Op op, int running, bool uniform) { return 6 * int(op) + 2 * running + uniform; }
 
 PYCONV_INLINE void run_group(const Link* link, const Link* last, const Group group, bool streams) {
   for (Vec values[kVectors] = {};; ++link) {
@@ -63,14 +69,15 @@ PYCONV_INLINE void run_group(const Link* link, const Link* last, const Group gro
 #pragma GCC unroll 8
       for (int v = 0; v < kVectors; ++v) values[v] = group.read(from, v);
 #pragma GCC unroll 8
-      for (int i = 0; streams && i < kChainWidth; i += 16) prefetch(from, i + kAhead);
+      for (int i = 0; i < kChainWidth; i += 16) prefetch_near(from + i);
     }
-#define PYCONV_CASE(name, running)                    \
-  case code_of(Op::name, running):                    \
-    advance<Op::name, running>(values, *link, group); \
+#define PYCONV_CASE(name, running, uniform)                    \
+  case code_of(Op::name, running, uniform):                    \
+    advance<Op::name, running, uniform>(values, *link, group); \
     break;
-#define PYCONV_CASES(name) PYCONV_CASE(name, 0) PYCONV_CASE(name, 1) PYCONV_CASE(name, 2)
-    switch (code_of(link->op, link->running)) {
+#define PYCONV_BOTH(name, running) PYCONV_CASE(name, running, false) PYCONV_CASE(name, running, true)
+#define PYCONV_CASES(name) PYCONV_BOTH(name, 0) PYCONV_BOTH(name, 1) PYCONV_BOTH(name, 2)
+    switch (code_of(link->op, link->running, link->uniform)) {
       PYCONV_CHAINED_FORMULAS(PYCONV_CASES)
       PYCONV_CHAINED_FUNCTIONS(PYCONV_CASES)
       default:

@@ -36,7 +36,7 @@ struct Place {
   PYCONV_INLINE T* at(int64_t position) const { return data + (position & mask); }
 };
 
-// All but `op` and `running` are registers, or kNone.
+// `restart`, `others` and `result` are registers, or kNone.
 struct Link {
   static constexpr uint8_t kNone = 255;
 
@@ -44,6 +44,7 @@ struct Link {
   uint8_t running;    // which operand the running value is
   uint8_t restart;    // the running value comes from here, not from the link before
   uint8_t others[2];  // the remaining operands
+  bool uniform;       // each of those is one number throughout the block
   uint8_t result;     // the last link always has one
 };
 

@@ -82,9 +82,13 @@ void Interpreter<T>::form_passes() {
 
     const uint8_t operands[] = {a, b, c}, running = a == previous ? 0 : b == previous ? 1 : c == previous ? 2 : 0;
     const uint8_t restart = operands[running] == previous ? Link::kNone : a;
-    links_.push_back({op, running, restart, {operands[running == 0], operands[running == 2 ? 1 : 2]}, Link::kNone});
-    for (int i = 0; i < elementwise::operand_count(op); ++i) {
+    const int count = elementwise::operand_count(op);
+    const uint8_t first = operands[running == 0], second = count == 3 ? operands[running == 2 ? 1 : 2] : first;
+    const bool uniform = count > 1 && registers_[first].pattern.period == 1 && registers_[second].pattern.period == 1;
+    links_.push_back({op, running, restart, {first, second}, uniform, Link::kNone});
+    for (int i = 0; i < count; ++i) {
       const int read = operands[i];
+      registers_[read].single &= uniform && i != running;
       if (!chained(read) || (i == running && read == previous)) continue;
       links_[link_of[read]].result = uint8_t(read);
       registers_[read].narrow &= link_of[read] >= passes_.back().first_link;
@@ -154,10 +158,13 @@ void Interpreter<T>::spell_out(Cursor& cursor, int r, int64_t position) const {
   cursor.spelled[r] = start + span;
   if (step.op == Op::scalar) {
     pattern[0] = T(cursor.frame.scalars[program_.scalars[step.a]]);
+  } else if (period == 1) {
+    pattern[0] = tensor(step.a).template element<T>(cursor.frame, start);
   } else {
     tensor(step.a).gather(cursor.frame, start, period, pattern);
   }
-  if (period == 1) return void(std::fill_n(pattern, length, T(pattern[0])));
+  if (period == 1)
+    return void(std::fill_n(pattern, registers_[r].narrow && registers_[r].single ? 0 : length, T(pattern[0])));
   for (int64_t have = period; have < length; have *= 2)
     std::copy_n(pattern, std::min(have, length - have), pattern + have);
 }

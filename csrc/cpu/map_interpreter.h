@@ -40,6 +40,7 @@ class Interpreter {
     int64_t buffer = 0;            // where in the workspace
     Sequence::Repetition pattern;  // of a scalar or a broadcast that is spelled out
     bool narrow = true;            // see Place
+    bool single = true;            // only chains read it, and as a uniform operand, so its first element will do
     bool copied = false;           // a load that is also a result: an output may overwrite its tensor first
     int output = -1;               // the result may go straight to this
   };

@@ -213,6 +213,7 @@ void PlaneCopier::operator()(const void* from, void* to, Plane plane) const {
 Sequence::Sequence(const Operand& operand, const Strided<1>& walk, DType wide)
     : slot_(operand.slot),
       offset_bytes_(operand.offset_bytes),
+      dtype_(operand.dtype),
       stored_size_(itemsize(operand.dtype)),
       wide_size_(itemsize(wide)),
       walk_(walk.rank ? walk : Strided<1>{1, {1}, {{1}}}),

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "math/numbers.h"
 #include "math/strided.h"
 
 namespace pyconv::PYCONV_TARGET {
@@ -65,6 +66,11 @@ class Sequence {
   void scatter(const Frame& frame, int64_t begin, int64_t count, const void* buffer) const;
 
   template <class T>
+  T element(const Frame& frame, int64_t position) const {
+    return load_as<T>(address(frame, 0), dtype_, walk_.offsets(position)[0]);
+  }
+
+  template <class T>
   const T* read(const Frame& frame, int64_t begin, int64_t count, T* buffer) const {
     if (const void* found = find(frame, begin, count)) return static_cast<const T*>(found);
     gather(frame, begin, count, buffer);
@@ -81,6 +87,7 @@ class Sequence {
 
   int slot_;
   int64_t offset_bytes_;
+  DType dtype_;
   int stored_size_, wide_size_;
   bool native_;  // the innermost dimension is dense, and of the wide type
   Strided<1> walk_;

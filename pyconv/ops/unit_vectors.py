@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -11,9 +12,13 @@ from pyconv.engine.op import Meta, Op
 from pyconv.ops.base import Node, apply
 from pyconv.ops.formula import emit_formula, load, scalar
 from pyconv.ops.reduction_primitives import Reduce
+from pyconv.ops.softmax import as_rows
+from pyconv.ops.tuned import has_tuned_kernel
 
 if TYPE_CHECKING:
     from pyconv._tensor import Tensor
+
+_SHORTEST_ROW = 32  # shorter ones are better summed side by side
 
 
 class UnitVectors(Op):
@@ -31,7 +36,15 @@ class UnitVectors(Op):
         return (apply(UnitVectorsGrad(), (grad, call.output(0), call.output(1)), call.scalars),)
 
     def lower(self, b: Builder, x: Array) -> Sequence[Array]:
-        squares = b.empty(b.result(1).shape, x.dtype, x.order)
+        shape = b.result(1).shape
+        order = sorted(x.order, key=lambda dim: shape[dim] < x.shape[dim])
+        columns = x.size // math.prod(shape)
+        if has_tuned_kernel(x.dtype, b.device) and x.is_dense(order) and columns >= _SHORTEST_ROW:
+            y, divisor = b.empty(x.shape, x.dtype, order, reuses=[x]), b.empty(shape, x.dtype, order)
+            writes = {"y": as_rows(y, columns), "divisors": as_rows(divisor, 1)}
+            b.emit("unit_rows", {"x": as_rows(x, columns)}, writes, scalars={"least": b.scalars[0]})
+            return y, divisor
+        squares = b.empty(shape, x.dtype, x.order)
         b.emit("reduce", {"x": x}, {"y": squares}, {"op": "sum", "squares": 1})
         divisor = emit_formula(b, ("maximum", ("sqrt", load(0)), scalar(0)), (squares,), b.result(1), x.dtype)
         return emit_formula(b, ("div", load(0), load(1)), (x, divisor), b.result(), x.dtype), divisor

@@ -94,3 +94,4 @@ case(
     "F.normalize(x[:1].expand(3, -1, -1)), F.normalize(x.double().transpose(1, 2))",
     x=normal(3, 40, 70),
 )
+case("F.normalize(x), F.normalize(x * 2, eps=100), F.normalize(x.T, dim=0)", name="long rows", x=normal(5, 2100))
