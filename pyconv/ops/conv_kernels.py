@@ -54,7 +54,7 @@ def _on_cpu(b: Builder, call: ConvPass) -> None:
     if conv_strips.emit(b, call):
         return
     choice, skipping = conv_winograd.choose(call), conv_skipping.estimate(b, call)
-    if skipping and (not choice or skipping < choice.time):
+    if skipping and (not choice or skipping < choice.full_time):
         direct(b, call._replace(attributes=call.attributes | {"skip_zeros": 1}))
     elif choice:
         conv_winograd.emit(b, call, choice)

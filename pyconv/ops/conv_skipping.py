@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 LANES = {"avx2": 8, "avx512": 16}  # narrower vectors gain nothing
 # By the vectors in a row of the result, of which fewer would leave the processor waiting: the time as a share of the
 # dense products, as conv_winograd.py would count it.
-SHARES = {8: 0.7, 5: 0.8}
+SHARES = {8: 0.82, 5: 0.92}
 # Below these, packing the dense operand costs more than is saved.
 LEAST_DEPTH, LEAST_FILTER_ROWS, LEAST_PIXELS = 32, 80, 160
 

@@ -9,9 +9,12 @@ import torch
 from kernels.test_conv import ACTIVATIONS, Layer, check, reference, run_passes
 
 import pyconv
-from pyconv.ops.conv_winograd import AVOIDED, TILES
+from pyconv.ops.conv_winograd import AVOIDED, LONG_TILES, SIDES
 
-ALGORITHMS = [(taps, stride, tile) for (taps, stride), tiles in TILES.items() for tile in tiles]
+AXES = [(taps, stride, side) for (taps, stride), sides in SIDES.items() for side in sides]
+# The error of two different axes lies between those of each with itself. Only a lone row of 7 has a scheme of its own.
+ALGORITHMS = [tuple(zip(axis, axis)) for axis in AXES[1:]]
+ALGORITHMS += [(taps, (1, 1), tile) for taps, tile in [*LONG_TILES.items(), ((1, 7), (2, 4))]]
 
 
 @pytest.fixture(params=[name for name in _pyconv.instruction_sets() if name != "portable"])
@@ -20,20 +23,22 @@ def target(request):
 
 
 def random_layers(taps, stride, tile, count):
-    rng = np.random.default_rng([*taps, stride, *tile])
+    rng = np.random.default_rng([*taps, *stride, *tile])
 
     def pick(*choices):
         return choices[rng.integers(len(choices))]
 
     while count:
-        dilation = pick((1, 1), (1, 1), (2, 3), (5, 1)) if stride == 1 else (1, 1)
+        dilation = pick((1, 1), (1, 1), (2, 3), (5, 1)) if stride == (1, 1) else (1, 1)
+        groups = pick(1, 1, 1, 3)
         layer = Layer(
+            groups=groups,
             batch=pick(1, 2, 5),
             image=(pick(1, 4, 7, 10), pick(2, 5, 8, 17)),
-            inputs=pick(1, 7, 16, 35, 70),
-            outputs=pick(2, 16, 21, 83),
+            inputs=groups * pick(1, 7, 16, 35, 70),
+            outputs=groups * pick(2, 16, 21, 83),
             taps=taps,
-            stride=(stride, stride),
+            stride=stride,
             padding=tuple(pick(0, 1, 1, 2, 6) for _ in range(4)),
             dilation=dilation,
             pool=pick("none", "none", "max", "avg") if dilation == (1, 1) else "none",
@@ -42,15 +47,22 @@ def random_layers(taps, stride, tile, count):
             threads=pick(1, 2, 5),
             tile=tile,
         )
-        if min(layer.output) >= (1 if layer.pool == "none" else 2):
+        # A layer that sees only padding has no relative error.
+        if min(layer.output) >= (1 if layer.pool == "none" else 2) and reference(layer)[1]["dw"].any():
             count -= 1
             yield layer
 
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS, ids=str)
 def test_random_geometries(target, algorithm):
-    for layer in random_layers(*algorithm, count=6):
+    for layer in random_layers(*algorithm, count=4):
         check(target, layer)
+
+
+def test_unlike_axes(target):
+    for down, across in zip(AXES, AXES[7:] + AXES[:7]):
+        for layer in random_layers(*zip(down, across), count=1):
+            check(target, layer)
 
 
 # Each crosses a block, band, chunk or round, under one way of sharing the work.
@@ -65,6 +77,7 @@ def test_random_geometries(target, algorithm):
         Layer(17, (8, 8), 24, 280, tile=(2, 2), pool="avg"),
         Layer(9, (14, 14), 80, 24, (2, 2), padding=(0, 1, 0, 1), pool="max", tile=(7, 7)),
         Layer(6, (2, 2), 40, 70, pool="max", tile=(2, 2)),
+        Layer(4, (30, 34), 40, 140, groups=2, tile=(4, 4)),
         Layer(6, (1, 2), 40, 70, tile=(2, 2)),
         Layer(2, (37, 45), 21, 19, padding=(4, 4, 3, 3), dilation=(4, 3), activation="leaky_relu", tile=(4, 4)),
     ],
@@ -75,7 +88,7 @@ def test_large_and_tiny_layers(target, layer):
 
 def one_layer(algorithm, batch, inputs, outputs, **options):
     taps, stride, tile = algorithm
-    shape = (batch, (8, 8), inputs, outputs, taps, (stride, stride), (taps[0] // 2,) * 2 + (taps[1] // 2,) * 2)
+    shape = (batch, (8, 8), inputs, outputs, taps, stride, (taps[0] // 2,) * 2 + (taps[1] // 2,) * 2)
     return Layer(*shape, extras=False, tile=tile, **options)
 
 
@@ -142,10 +155,9 @@ def test_results_repeat(target):
 @pytest.mark.parametrize(
     "change, message",
     [
-        ({"tile": (3, 3)}, "no Winograd algorithm"),
-        ({"groups": 2}, "one group"),
+        ({"tile": (3, 9)}, "no Winograd algorithm"),
+        ({"tile": (8, 8)}, "rounding errors"),
         ({"dilation": (2, 2), "stride": (2, 2)}, "no stride"),
-        ({"stride": (1, 2)}, "square stride"),
         ({"dtype": "float64"}, "float32"),
     ],
 )
@@ -173,7 +185,7 @@ def test_the_planner_chooses(capsys, channels, options, algorithm, kernel):
 
 @pytest.mark.parametrize(
     "taps, stride, padding",
-    [((7, 7), (2, 2), 3), ((11, 11), (4, 4), 2), ((5, 3), (3, 2), 0), ((3, 6), (1, 2), 4), ((2, 8), (2, 3), 1)],
+    [((7, 8), (2, 2), 3), ((11, 11), (4, 4), 2), ((9, 3), (3, 2), 0), ((3, 6), (1, 2), 4), ((2, 8), (2, 3), 1)],
 )
 def test_a_stride_is_folded_into_the_channels(capsys, taps, stride, padding):
     rng = np.random.default_rng(0)

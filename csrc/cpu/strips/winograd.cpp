@@ -25,8 +25,8 @@ class Winograd {
            const Activation& activation, int threads)
       : layout_(layout),
         algorithm_(algorithm),
-        reader_(tiling.inputs, algorithm.expand_inputs),
-        writer_{tiling.outputs, algorithm.contract_outputs, activation, s.P, s.Q},
+        reader_(tiling.inputs, algorithm.data),
+        writer_{tiling.outputs, algorithm.result, activation, s.P, s.Q},
         tiles_(tiling.inputs.grid.tiles()),
         threads_(useful_threads(s, algorithm, tiling.inputs.grid, threads)) {
     const int64_t unit = tiling.inputs.grid.square * tiling.inputs.grid.square;
@@ -36,9 +36,9 @@ class Winograd {
     const int64_t blocks = count_blocks(tiles_, least, kMaxBlock, layout.count, groups, threads_);
     block_ = round_up(ceil_div(tiles_, blocks), unit);
     pieces_ = list_pieces(ceil_div(tiles_, block_), layout.count, groups);
-    inputs_ =
-        Planes(algorithm.points, block_, s.C, even_part(s.C, std::min<int64_t>(algorithm.depth, kShallow), kLanes));
-    products_ = Planes(algorithm.points, block_, layout.width, layout.width);
+    inputs_ = Planes(algorithm.data.planes(), block_, s.C,
+                     even_part(s.C, std::min<int64_t>(algorithm.depth, kShallow), kLanes));
+    products_ = Planes(algorithm.result.planes(), block_, layout.width, layout.width);
     for (int64_t i = 0; i < block_; ++i) a_rows_.push_back(i * inputs_.width), c_rows_.push_back(i * layout.width);
   }
 
@@ -69,10 +69,10 @@ class Winograd {
 
   void multiply(const Data& data, const float* inputs, Range tiles, int64_t strip, int64_t next_strip,
                 float* products) const {
-    const int64_t depth = inputs_.width, points = algorithm_.points;
+    const int64_t depth = inputs_.width, points = algorithm_.points.size();
     const Range columns = layout_.columns(strip, writer_.map.channels);
     const auto slab = [&](int64_t of, int point, int64_t channel) {
-      return layout_.slab(data.strips, of, algorithm_.filter_plane[point], channel, depth);
+      return layout_.slab(data.strips, of, algorithm_.points[point].b, channel, depth);
     };
     Sweep sweep;
     sweep.a_rows = a_rows_.data(), sweep.c_rows = c_rows_.data(), sweep.rows = length(tiles);
@@ -80,9 +80,10 @@ class Winograd {
     Prefetcher ahead =
         writer_.map.lookahead(data.y.data, tiles, columns, points * sweep_tiles(sweep.rows, sweep.columns));
     for (int point = 0; point < points; ++point) {
-      sweep.a = inputs + point * inputs_.plane, sweep.c = products + point * products_.plane;
+      const Point planes = algorithm_.points[point];
+      sweep.a = inputs + planes.a * inputs_.plane, sweep.c = products + planes.c * products_.plane;
       for (int64_t channel = 0; channel < layout_.channels; channel += depth, sweep.a += inputs_.chunk) {
-        sweep.b = slab(strip, point, channel), sweep.accumulate = channel;
+        sweep.b = slab(strip, point, channel), sweep.accumulate = channel || planes.adds;
         sweep.next = channel + depth < layout_.channels ? slab(strip, point, channel + depth)
                      : point + 1 < points               ? slab(strip, point + 1, 0)
                                                         : slab(next_strip, 0, 0);
@@ -106,7 +107,7 @@ Launch prepare_forward(Call& call) {
   const Layout layout(call);
   const ConvCall conv = layout.convolution(call);
   const Algorithm algorithm = find_algorithm(call, conv, ConvPass::Forward);
-  call.require(layout.planes == algorithm.filter_points, "the strips must have a plane for each point");
+  call.require(layout.planes == algorithm.filter.planes(), "the strips must have a plane for each point");
   const Winograd pass(conv.shape, layout, algorithm, forward_tiling(conv.shape, algorithm, true),
                       parse_activation(call), call.threads);
   call.scratch_bytes = pass.scratch_bytes();
@@ -123,16 +124,16 @@ Launch prepare_transform(Call& call) {
   const Extent kernel = {Layout::kernel(call, 0), Layout::kernel(call, 1)};
   const Algorithm algorithm = find_forward_algorithm(call, kernel.rows, kernel.columns);
   const int64_t plane = taps.channels * taps.width;
-  const Operand points = sized_tensor(call, "points", DType::Float32, taps.count * algorithm.filter_points * plane);
-  call.require(taps.planes == algorithm.taps.area(), "the strips must have a plane for each tap");
+  const Operand points = sized_tensor(call, "points", DType::Float32, taps.count * algorithm.filter.planes() * plane);
+  call.require(taps.planes == algorithm.filter.extent().area(), "the strips must have a plane for each tap");
   return [=](const Frame& frame) {
     parallel_for(taps.count, 1, [&](int64_t begin, int64_t end) {
       for (int64_t strip = begin; strip < end; ++strip) {
         const float* planes[kMaxTaps * kMaxTaps];
         for (int tap = 0; tap < taps.planes; ++tap)
           planes[tap] = frame.data<float>(taps.operand) + (strip * taps.planes + tap) * plane;
-        algorithm.expand_taps(planes, 0, plane, frame.data<float>(points) + strip * algorithm.filter_points * plane,
-                              plane);
+        algorithm.filter.expand(planes, 0, plane, frame.data<float>(points) + strip * algorithm.filter.planes() * plane,
+                                plane);
       }
     });
   };

@@ -1,5 +1,6 @@
 #include "cpu/winograd/algorithm.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "cpu/simd.h"
@@ -36,19 +37,24 @@ constexpr Factored factor(Matrix matrix) {
   return {butterflies, matrix};
 }
 
-// Equal rows, which strided schemes have in their filter, are neighbours.
-constexpr bool repeats(const Matrix& matrix, int row) {
-  bool same = row > 0;
-  for (int i = 0; same && i < matrix.columns; ++i) same = matrix.at[row][i] == matrix.at[row - 1][i];
-  return same;
-}
+// A matrix without repeated rows, and where each of the old rows went.
+struct Distinct {
+  Matrix matrix;
+  uint8_t plane[kMaxSide];
+};
 
-constexpr Matrix distinct_rows(const Matrix& matrix) {
-  Matrix result = {0, matrix.columns};
-  for (int p = 0; p < matrix.rows; ++p) {
-    if (repeats(matrix, p)) continue;
-    for (int i = 0; i < matrix.columns; ++i) result.at[result.rows][i] = matrix.at[p][i];
-    ++result.rows;
+constexpr Distinct distinct_rows(const Matrix& matrix) {
+  Distinct result = {{0, matrix.columns}, {}};
+  const auto same = [&](int row, int plane) {
+    bool equal = true;
+    for (int i = 0; i < matrix.columns; ++i) equal &= float(matrix.at[row][i]) == float(result.matrix.at[plane][i]);
+    return equal;
+  };
+  for (int row = 0; row < matrix.rows; ++row) {
+    int plane = 0;
+    while (plane < result.matrix.rows && !same(row, plane)) ++plane;
+    for (int i = 0; i < matrix.columns; ++i) result.matrix.at[plane][i] = matrix.at[row][i];
+    result.plane[row] = plane, result.matrix.rows += plane == result.matrix.rows;
   }
   return result;
 }
@@ -94,163 +100,256 @@ PYCONV_INLINE T* take(T*& pointer, int64_t plane) {
   return taken;
 }
 
-// One matrix of a scheme, along one axis.
+// One matrix of a scheme.
 template <const Scheme& S, Matrix Scheme::* part>
-struct Axis {
-  static constexpr Factored factored = factor(distinct_rows(S.*part));
+struct Compiled {
+  static constexpr Distinct distinct = distinct_rows(S.*part);
+  static constexpr Factored factored = factor(distinct.matrix);
   static constexpr Matrix butterflies = factored.butterflies, halves = factored.halves,
                           halves_back = transposed(halves);
-  static constexpr int points = halves.rows, side = halves.columns;
+  static constexpr int planes = halves.rows, side = halves.columns;
 
-  PYCONV_INLINE static void expand(const Vec* pixels, Vec* to) { apply<halves, butterflies>(pixels, to); }
-  PYCONV_INLINE static void contract(const Vec* from, Vec* pixels) { apply<butterflies, halves_back>(from, pixels); }
+  template <class Half>
+  PYCONV_INLINE static void expand_down(const float* const* pixels, int columns, int64_t offset, Half& to) {
+    for (int64_t column = 0; column < columns; ++column) {
+      Vec x[side], y[planes];
+      PYCONV_UNROLLED(i, side) x[i] = load(pixels[i * int64_t(columns) + column] + offset);
+      apply<halves, butterflies>(x, y);
+      PYCONV_UNROLLED(p, planes) to[p][column] = y[p];
+    }
+  }
+
+  template <class Half>
+  PYCONV_INLINE static void expand_across(const Half& from, int rows, float* to, int64_t plane) {
+    for (int row = 0; row < rows; ++row) {
+      Vec y[planes];
+      apply<halves, butterflies>(from[row], y);
+      PYCONV_UNROLLED(p, planes) store(take(to, plane), y[p]);
+    }
+  }
+
+  template <class Half>
+  PYCONV_INLINE static void contract_across(const float* from, int64_t plane, int rows, Half& to) {
+    for (int row = 0; row < rows; ++row) {
+      Vec x[planes], y[side];
+      PYCONV_UNROLLED(p, planes) x[p] = load(take(from, plane));
+      apply<butterflies, halves_back>(x, y);
+      PYCONV_UNROLLED(i, side) to[i][row] = y[i];
+    }
+  }
+
+  template <class Half>
+  PYCONV_INLINE static void contract_down(const Half& from, int columns, float* to, int64_t pitch) {
+    for (int column = 0; column < columns; ++column, to += kBand) {
+      Vec y[side];
+      apply<butterflies, halves_back>(from[column], y);
+      PYCONV_UNROLLED(i, side) store(to + i * pitch, y[i]);
+    }
+  }
+
+  // Only the weight gradient expands a result and contracts a filter, and nothing contracts the data.
+  template <bool expands, bool contracts>
+  static constexpr Line line() {
+    Line line = {side, planes};
+    if constexpr (expands) line.expand_down = expand_down, line.expand_across = expand_across;
+    if constexpr (contracts) line.contract_across = contract_across, line.contract_down = contract_down;
+    return line;
+  }
 };
 
-// Along both axes. The limit is the traffic between the first two caches, not arithmetic.
+// With the other axis's extent known, small tiles stay in registers. That is worth a sixth of a layer's time.
 template <const Scheme& Rows, const Scheme& Columns, Matrix Scheme::* part>
-struct Transform {
-  using Down = Axis<Rows, part>;
-  using Across = Axis<Columns, part>;
-  static constexpr Extent extent = {Down::side, Across::side};
-  static constexpr int points = Down::points * Across::points;
+struct Fused {
+  using Down = Compiled<Rows, part>;
+  using Across = Compiled<Columns, part>;
 
-  static void expand(const float* const* pixels, int64_t offset, int64_t channels, float* planes, int64_t plane) {
+  static void expand(const float* const* pixels, int64_t offset, int64_t channels, float* to, int64_t plane) {
     for (int64_t c = 0; c < channels; c += kLanes) {
-      Vec half_done[Down::points][Across::side], x[kMaxSide], y[kMaxSide];
-      for (int column = 0; column < Across::side; ++column) {
-        PYCONV_UNROLLED(i, Down::side) x[i] = load(pixels[i * Across::side + column] + offset + c);
-        Down::expand(x, y);
-        PYCONV_UNROLLED(p, Down::points) half_done[p][column] = y[p];
-      }
-      float* to = planes + c;
-      for (int row = 0; row < Down::points; ++row) {
-        Across::expand(half_done[row], y);
-        PYCONV_UNROLLED(p, Across::points) store(take(to, plane), y[p]);
-      }
+      Vec half_done[Down::planes][Across::side];
+      Down::expand_down(pixels, Across::side, offset + c, half_done);
+      Across::expand_across(half_done, Down::planes, to + c, plane);
     }
   }
 
-  static void contract(const float* planes, int64_t plane, int64_t channels, float* to, int64_t pitch) {
+  static void contract(const float* from, int64_t plane, int64_t channels, float* to, int64_t pitch) {
     for (int64_t c = 0; c < channels; c += kLanes) {
-      Vec half_done[Across::side][Down::points], x[kMaxSide], y[kMaxSide];
-      const float* from = planes + c;
-      for (int row = 0; row < Down::points; ++row) {
-        PYCONV_UNROLLED(p, Across::points) x[p] = load(take(from, plane));
-        Across::contract(x, y);
-        PYCONV_UNROLLED(i, Across::side) half_done[i][row] = y[i];
-      }
-      for (int column = 0; column < Across::side; ++column) {
-        Down::contract(half_done[column], y);
-        PYCONV_UNROLLED(i, Down::side) store(to + c + i * pitch + column * kBand, y[i]);
-      }
+      Vec half_done[Across::side][Down::planes];
+      Across::contract_across(from + c, plane, Down::planes, half_done);
+      Down::contract_down(half_done, Across::side, to + c, pitch);
     }
   }
 };
 
-void number_filter_planes(const Matrix& down, const Matrix& across, int distinct_across, uint8_t* planes) {
-  for (int p = 0, row = -1; p < down.rows; ++p) {
-    row += !repeats(down, p);
-    for (int q = 0, column = -1; q < across.rows; ++q) {
-      column += !repeats(across, q);
-      *planes++ = row * distinct_across + column;
-    }
-  }
+// A scheme, compiled.
+struct Axis {
+  const Scheme* scheme;
+  Line data, filter, result;
+  const uint8_t *data_planes, *filter_planes, *result_planes;
+};
+
+template <const Scheme& S, bool with_weight_grad = true>
+constexpr Axis compile() {
+  using Data = Compiled<S, &Scheme::data>;
+  using Filter = Compiled<S, &Scheme::filter>;
+  using Result = Compiled<S, &Scheme::result>;
+  return {&S,
+          Data::template line<true, false>(),
+          Filter::template line<true, with_weight_grad>(),
+          Result::template line<with_weight_grad, true>(),
+          Data::distinct.plane,
+          Filter::distinct.plane,
+          Result::distinct.plane};
 }
 
-template <const Scheme& Rows, const Scheme& Columns = Rows, bool with_weight_grad = true>
-Algorithm compile() {
-  using Data = Transform<Rows, Columns, &Scheme::data>;
-  using Filter = Transform<Rows, Columns, &Scheme::filter>;
-  using Result = Transform<Rows, Columns, &Scheme::result>;
-  static_assert(Data::points == Rows.data.rows * Columns.data.rows && Result::points == Data::points);
+using Maker = Scheme (*)(int outputs, int taps, int stride);
+template <Maker make, int side, int taps, int stride>
+constexpr Scheme kScheme = make(side, taps, stride);
+constexpr Scheme kPaddedPair = padded_pair();
+
+template <const Scheme& Rows, const Scheme& Columns = Rows>
+void fuse_if_these(const Axis& down, const Axis& across, Algorithm& algorithm) {
+  if (down.scheme != &Rows || across.scheme != &Columns) return;
+  using Filter = Fused<Rows, Columns, &Scheme::filter>;
+  using Result = Fused<Rows, Columns, &Scheme::result>;
+  algorithm.data.fused_expand = Fused<Rows, Columns, &Scheme::data>::expand;
+  algorithm.filter.fused_expand = Filter::expand, algorithm.filter.fused_contract = Filter::contract;
+  algorithm.result.fused_expand = Result::expand, algorithm.result.fused_contract = Result::contract;
+}
+
+template <const Scheme&... Squares>
+void fuse_squares(const Axis& down, const Axis& across, Algorithm& algorithm) {
+  (fuse_if_these<Squares>(down, across, algorithm), ...);
+}
+
+void fuse(const Axis& down, const Axis& across, Algorithm& algorithm) {
+  fuse_squares<kPaddedPair, kScheme<in_phases, 4, 2, 1>, kScheme<in_phases, 7, 2, 1>, kScheme<in_phases, 2, 3, 1>,
+               kScheme<in_phases, 4, 3, 1>, kScheme<in_phases, 4, 3, 2>, kScheme<spreading, 4, 3, 2>,
+               kScheme<in_phases, 4, 4, 2>, kScheme<spreading, 4, 4, 2>>(down, across, algorithm);
+  fuse_if_these<kScheme<in_phases, 4, 3, 1>, kScheme<in_phases, 8, 3, 1>>(down, across, algorithm);
+}
+
+Algorithm combine(const Call& call, const Axis& down, const Axis& across, ConvPass pass) {
   // A sum of n products is off by about 2e-8 * sqrt(n), before amplification. Either way that ends near 4e-6 at most.
-  constexpr double amplified = amplification(Rows) * amplification(Columns);
-  static_assert(amplified < 25 * 25);
-  Algorithm algorithm = {Data::extent, Result::extent, Filter::extent,
-                         Data::points, Filter::points, amplified < 10 * 10 ? 256 : 64};
-  number_filter_planes(Rows.filter, Columns.filter, Filter::Across::points, algorithm.filter_plane);
-  algorithm.expand_inputs = Data::expand, algorithm.expand_taps = Filter::expand;
-  algorithm.contract_outputs = Result::contract;
-  if constexpr (with_weight_grad) algorithm.expand_outputs = Result::expand, algorithm.contract_taps = Filter::contract;
+  const double amplified = amplification(*down.scheme) * amplification(*across.scheme);
+  call.require(amplified < 25 * 25, "this tile would amplify rounding errors too much");
+  Algorithm algorithm = {{down.data, across.data},
+                         {down.filter, across.filter},
+                         {down.result, across.result},
+                         {},
+                         amplified < 10 * 10 ? 256 : 64};
+  fuse(down, across, algorithm);
+  std::vector<Point>& points = algorithm.points;
+  for (int p = 0; p < down.scheme->data.rows; ++p) {
+    for (int q = 0; q < across.scheme->data.rows; ++q) {
+      const uint8_t data = down.data_planes[p] * across.data.planes + across.data_planes[q];
+      const uint8_t filter = down.filter_planes[p] * across.filter.planes + across.filter_planes[q];
+      const uint8_t result = down.result_planes[p] * across.result.planes + across.result_planes[q];
+      points.push_back(pass == ConvPass::WeightGrad ? Point{data, result, filter} : Point{data, filter, result});
+    }
+  }
+  std::stable_sort(points.begin(), points.end(), [](Point left, Point right) { return left.c < right.c; });
+  for (size_t i = 1; i < points.size(); ++i) points[i].adds = points[i].c == points[i - 1].c;
   return algorithm;
 }
 
-template <Scheme (*make)(int, int), int tile, int taps>
-constexpr Scheme kScheme = make(tile, taps);
-constexpr Scheme kPaddedPair = padded_pair();
+constexpr Axis kPaddedPairAxis = compile<kPaddedPair>();
 
 struct Entry {
-  Extent taps;
-  int stride;
-  Extent tile;
-  Algorithm (*forward)(), (*input_grad)();
+  int taps, stride, side;
+  Axis forward, input_grad;
 };
 
-template <int R, int S, int rows, int columns, Scheme (*make)(int, int) = toom_cook>
-constexpr Entry unit_stride() {
-  constexpr auto both = compile<kScheme<make, rows, R>, kScheme<make, columns, S>>;
-  return {{R, S}, 1, {rows, columns}, both, both};
+template <int taps, int stride, int side, Maker make = in_phases>
+constexpr Entry entry() {
+  constexpr Axis forward = compile<kScheme<make, side, taps, stride>>();
+  if constexpr (stride > 1)
+    return {taps, stride, side, forward, compile<kScheme<spreading, side, taps, stride>, false>()};
+  return {taps, stride, side, forward, forward};
 }
 
-template <int taps, int side>
-constexpr Entry stride_two() {
-  return {{taps, taps},
-          2,
-          {side, side},
-          compile<kScheme<halving, side, taps>>,
-          compile<kScheme<doubling, side, taps>, kScheme<doubling, side, taps>, false>};
-}
-
-// pyconv/ops/conv_winograd.py chooses among these.
+// pyconv/ops/conv_winograd.py chooses among these, for each axis.
 constexpr Entry kEntries[] = {
-    unit_stride<2, 2, 4, 4>(), unit_stride<2, 2, 7, 7>(),
-    unit_stride<3, 3, 2, 2>(), unit_stride<3, 3, 4, 4>(),
-    unit_stride<3, 3, 5, 5>(), unit_stride<3, 3, 4, 8>(),
-    unit_stride<4, 4, 4, 4>(), unit_stride<5, 5, 2, 2>(),
-    unit_stride<5, 5, 4, 4>(), unit_stride<7, 7, 4, 4, in_halves>(),
-    unit_stride<1, 3, 2, 8>(), unit_stride<3, 1, 8, 2>(),
-    unit_stride<1, 5, 2, 6>(), unit_stride<5, 1, 6, 2>(),
-    unit_stride<1, 7, 2, 4>(), unit_stride<7, 1, 4, 2>(),
-    unit_stride<3, 5, 4, 4>(), unit_stride<5, 3, 4, 4>(),
-    stride_two<3, 4>(),        stride_two<3, 5>(),
-    stride_two<4, 4>(),        stride_two<5, 4>(),
-    stride_two<7, 4>(),
+    entry<1, 1, 2>(),
+    entry<2, 1, 4>(),
+    entry<2, 1, 7>(),
+    entry<3, 1, 2>(),
+    entry<3, 1, 3>(),
+    entry<3, 1, 4>(),
+    entry<3, 1, 5>(),
+    entry<3, 1, 8>(),
+    entry<4, 1, 4>(),
+    entry<5, 1, 2>(),
+    entry<5, 1, 4>(),
+    entry<5, 1, 6>(),
+    entry<7, 1, 4, in_halves>(),
+    entry<3, 2, 3>(),
+    entry<3, 2, 4>(),
+    entry<3, 2, 5>(),
+    entry<3, 2, 6>(),
+    entry<4, 2, 4>(),
+    entry<4, 2, 6>(),
+    entry<5, 2, 4>(),
+    entry<7, 2, 4>(),
+    entry<5, 3, 4>(),
+    entry<7, 3, 4>(),
 };
+// A filter of one row or column has room for a larger error along its other axis.
+constexpr Axis kWholeSeven = entry<7, 1, 4>().forward;
 
-const Entry* find_entry(const Call& call, int64_t rows, int64_t columns, int64_t stride) {
-  const Entry* found = nullptr;
-  for (const Entry& entry : kEntries) {
-    const std::vector<int64_t> tile = {entry.tile.rows, entry.tile.columns};
-    const bool same_taps = entry.taps.rows == rows && entry.taps.columns == columns;
-    if (same_taps && entry.stride == stride && tile == call.integers("tile")) found = &entry;
-  }
-  call.require(found, "there is no Winograd algorithm for this filter, stride and tile");
-  return found;
+const Axis& find_axis(const Call& call, int axis, int64_t taps, int64_t stride, int64_t other_taps, ConvPass pass) {
+  const std::vector<int64_t>& tile = call.integers("tile");
+  call.require(tile.size() == 2, "the tile must be a pair");
+  const auto fits = [&](const Entry& entry) {
+    return entry.taps == taps && entry.stride == stride && entry.side == tile[axis];
+  };
+  const Entry* found = std::find_if(kEntries, std::end(kEntries), fits);
+  call.require(found != std::end(kEntries), "there is no Winograd algorithm for this filter, stride and tile");
+  if (taps == 7 && stride == 1 && other_taps == 1) return kWholeSeven;
+  return pass == ConvPass::InputGrad ? found->input_grad : found->forward;
 }
 
 bool is_padded_pair(const ConvShape& s) {
   const bool tiny = s.H <= 2 && s.W <= 2 && s.P <= 2 && s.Q <= 2;
   const auto plain = [](const ConvAxis& axis) { return axis.stride == 1 && axis.padding == 1 && axis.dilation == 1; };
-  return tiny && s.R == 3 && plain(s.rows) && plain(s.columns);
+  return tiny && s.R == 3 && s.S == 3 && plain(s.rows) && plain(s.columns);
 }
 
 }  // namespace
 
+void Transform::expand(const float* const* pixels, int64_t offset, int64_t channels, float* to, int64_t plane) const {
+  if (fused_expand) return fused_expand(pixels, offset, channels, to, plane);
+  for (int64_t c = 0; c < channels; c += kLanes) {
+    HalfDone half_done;
+    down.expand_down(pixels, across.pixels, offset + c, half_done);
+    across.expand_across(half_done, down.planes, to + c, plane);
+  }
+}
+
+void Transform::contract(const float* from, int64_t plane, int64_t channels, float* to, int64_t pitch) const {
+  if (fused_contract) return fused_contract(from, plane, channels, to, pitch);
+  for (int64_t c = 0; c < channels; c += kLanes) {
+    HalfDone half_done;
+    across.contract_across(from + c, plane, down.planes, half_done);
+    down.contract_down(half_done, across.pixels, to + c, pitch);
+  }
+}
+
 Algorithm find_forward_algorithm(const Call& call, int64_t rows, int64_t columns) {
-  return find_entry(call, rows, columns, 1)->forward();
+  constexpr ConvPass pass = ConvPass::Forward;
+  return combine(call, find_axis(call, 0, rows, 1, columns, pass), find_axis(call, 1, columns, 1, rows, pass), pass);
 }
 
 Algorithm find_algorithm(const Call& call, const ConvCall& conv, ConvPass pass) {
-  const ConvShape& shape = conv.shape;
+  const ConvShape& s = conv.shape;
   call.require(conv.dtype == DType::Float32, "Winograd convolution takes float32");
-  call.require(shape.rows.stride == shape.columns.stride, "Winograd convolution needs a square stride");
-  call.require(shape.groups == 1, "Winograd convolution needs one group");
   call.require(
-      shape.rows.dilation * shape.columns.dilation == 1 || (shape.rows.stride == 1 && shape.pool == FusedPool::None),
+      s.rows.dilation * s.columns.dilation == 1 || (s.rows.stride * s.columns.stride == 1 && s.pool == FusedPool::None),
       "a dilated Winograd convolution has no stride and no pool");
-  const Entry* found = find_entry(call, shape.R, shape.S, shape.rows.stride);
-  if (found->tile.area() == 4 && is_padded_pair(shape)) return compile<kPaddedPair>();
-  return pass == ConvPass::InputGrad ? found->input_grad() : found->forward();
+  const Axis &down = find_axis(call, 0, s.R, s.rows.stride, s.S, pass),
+             &across = find_axis(call, 1, s.S, s.columns.stride, s.R, pass);
+  if (is_padded_pair(s) && down.result.pixels * across.result.pixels == 4)
+    return combine(call, kPaddedPairAxis, kPaddedPairAxis, pass);
+  return combine(call, down, across, pass);
 }
 
 }  // namespace pyconv::PYCONV_TARGET::winograd

@@ -22,6 +22,7 @@ struct Data {
   const uint8_t* source_winners;
   Target target;
   float* scratch;
+  int64_t group = 0;
 };
 
 class Forward {
@@ -29,17 +30,18 @@ class Forward {
   Forward(const ConvShape& shape, const Algorithm& algorithm, const Tiling& tiling, bool gradient,
           const Activation& activation, int threads)
       : algorithm_(algorithm),
-        reader_(tiling.inputs, algorithm.expand_inputs),
-        writer_{tiling.outputs, algorithm.contract_outputs, activation, gradient ? shape.H : shape.P,
+        reader_(tiling.inputs, algorithm.data),
+        writer_{tiling.outputs, algorithm.result, activation, gradient ? shape.H : shape.P,
                 gradient ? shape.W : shape.Q},
         gradient_(gradient),
-        reads_(tiling.inputs.channels),
-        writes_(tiling.outputs.channels),
+        groups_(shape.groups),
+        reads_(tiling.inputs.channels / groups_),
+        writes_(tiling.outputs.channels / groups_),
         tiles_(tiling.inputs.grid.tiles()),
         unit_(tiling.inputs.grid.square * tiling.inputs.grid.square),
         threads_(useful_threads(shape, algorithm, tiling.inputs.grid, threads)) {
-    const int64_t points = algorithm.points;
-    const int64_t filter_floats = algorithm.filter_points * reads_ * writes_;
+    const int64_t planes = algorithm.data.planes();
+    const int64_t filter_floats = algorithm.filter.planes() * reads_ * writes_;
     shares_filter_ = tiles_ >= 2 * writes_ && filter_floats <= kSharedFloats;
     int64_t most_depth = 256;
     if (shares_filter_) {
@@ -50,23 +52,27 @@ class Forward {
     } else {
       band_ = shared_band(writes_, threads_);
       const int64_t parts = best_parts(bands(), std::min<int64_t>(tiles_, 128), 12, threads_);
-      round_ = even_part(tiles_, std::clamp<int64_t>(kSharedFloats / (points * reads_), 64, 128 * parts), unit_);
+      round_ = even_part(tiles_, std::clamp<int64_t>(kSharedFloats / (planes * reads_), 64, 128 * parts), unit_);
       block_ = round_up(ceil_div(round_, parts), unit_);
       // With few tiles it is the filter that must stay near the core.
       most_depth = std::min<int64_t>(most_depth, round_up(2 * block_, 32));
     }
     depth_ = even_part(reads_, most_depth, kLanes);
-    product_ = {Planes(points, shares_filter_ ? block_ : round_, reads_, depth_),
-                Planes::panels(algorithm.filter_points, depth_, band_), Planes(points, block_, band_, band_), false,
-                filter_floats > (1 << 20)};
+    product_ = {Planes(planes, shares_filter_ ? block_ : round_, reads_, depth_),
+                Planes::panels(algorithm.filter.planes(), depth_, band_),
+                Planes(algorithm.result.planes(), block_, band_, band_), false, filter_floats > (1 << 20)};
     shared_floats_ = spaced(shares_filter_ ? bands() * chunks() * product_.b.floats : product_.a.floats);
-    packed_floats_ = algorithm.taps.area() * kPackedRows * kBand;
+    packed_floats_ = algorithm.filter.extent().area() * kPackedRows * kBand;
     own_floats_ = spaced(packed_floats_ + product_.c.floats + (shares_filter_ ? product_.a : product_.b).floats);
   }
 
   size_t scratch_bytes() const { return (copies_ * shared_floats_ + threads_ * own_floats_) * sizeof(float); }
 
-  void run(const Data& data) const { shares_filter_ ? run_with_shared_filter(data) : run_with_shared_tiles(data); }
+  void run(Data data) const {
+    for (; data.group < groups_; ++data.group, data.filter += gradient_ ? reads_ : writes_) {
+      shares_filter_ ? run_with_shared_filter(data) : run_with_shared_tiles(data);
+    }
+  }
 
  private:
   // One thread's part of the scratch.
@@ -83,6 +89,11 @@ class Forward {
   int64_t chunks() const { return ceil_div(reads_, depth_); }
 
   Range columns_of(int64_t band) const { return piece(band * band_, band_, writes_); }
+  Range sources(const Data& data) const { return {data.group * reads_, (data.group + 1) * reads_}; }
+  Range targets(const Data& data, int64_t band) const {
+    return piece(data.group * writes_ + band * band_, band_, (data.group + 1) * writes_);
+  }
+  int64_t filter_pitch() const { return groups_ * (gradient_ ? reads_ : writes_); }
   Range rows_of(int64_t chunk) const { return piece(chunk * depth_, depth_, reads_); }
 
   Range tiles_of(int64_t block) const {
@@ -113,32 +124,33 @@ class Forward {
       bool ready = copies_ == 1;
       for (int64_t block; tasks.take(thread, block); ready = true) {
         if (!ready) transform_rows(data, {0, bands() * reads_}, thread, filter);
-        run_block(data, tiles_of(block), tiles_of(tasks.ends_share(block) ? blocks_ : block + 1), filter,
-                  own(data, thread));
+        run_block(data, block, !tasks.ends_share(block), filter, own(data, thread));
       }
     });
   }
 
-  void run_block(const Data& data, Range tiles, Range next, const float* filter, const Own& space) const {
-    reader_.read(data.source, data.source_winners, tiles, {0, reads_}, product_.a, space.operand);
-    const int64_t steps = chunks() * algorithm_.points * product_.steps(length(tiles), band_);
+  void run_block(const Data& data, int64_t block, bool fetches_next, const float* filter, const Own& space) const {
+    const Range tiles = tiles_of(block);
+    reader_.read(data.source, data.source_winners, tiles, sources(data), product_.a, space.operand);
+    const int64_t steps = chunks() * algorithm_.points.size() * product_.steps(length(tiles), band_);
     Lookahead ahead;
-    ahead.first = reader_.map().lookahead(data.source, next, {0, reads_}, bands() * steps);
+    if (fetches_next)
+      ahead.first = reader_.map().lookahead(data.source, tiles_of(block + 1), sources(data), bands() * steps);
     for (int64_t band = 0; band < bands(); ++band) {
-      ahead.second = writer_.map.lookahead(data.target.data, tiles, columns_of(band), steps);
+      ahead.second = writer_.map.lookahead(data.target.data, tiles, targets(data, band), steps);
       for (int64_t chunk = 0; chunk < chunks(); ++chunk) {
         product_.run(algorithm_, length(tiles), length(columns_of(band)), length(rows_of(chunk)),
                      space.operand + chunk * product_.a.chunk, filter + (band * chunks() + chunk) * product_.b.floats,
                      space.products, chunk > 0, ahead, [](int) {});
       }
-      writer_.write(space.products, product_.c, tiles, columns_of(band), data.target);
+      writer_.write(space.products, product_.c, tiles, targets(data, band), data.target);
     }
   }
 
   void run_with_shared_tiles(const Data& data) const {
     for (int64_t first = 0; first < tiles_; first += round_) {
       const Range round = piece(first, round_, tiles_);
-      reader_.read_together(data.source, data.source_winners, round, product_.a, data.scratch, threads_);
+      reader_.read_together(data.source, data.source_winners, round, sources(data), product_.a, data.scratch, threads_);
       for_each_task(ceil_div(length(round), block_) * bands(), threads_, [&](int64_t task, int thread) {
         const Own space = own(data, thread);
         const int64_t band = task % bands(), row = task / bands() * block_;
@@ -155,35 +167,36 @@ class Forward {
                          ahead.first = filter_lookahead(data.filter, next_rows, next_columns, point, steps);
                        });
         }
-        writer_.write(space.products, product_.c, tiles, columns_of(band), data.target);
+        writer_.write(space.products, product_.c, tiles, targets(data, band), data.target);
       });
     }
   }
 
   // Fetches one point's share of what transform_filter() will read.
   Prefetcher filter_lookahead(const float* filter, Range rows, Range columns, int point, int64_t steps) const {
-    const int taps = algorithm_.taps.area(), parts = algorithm_.points / taps;
+    const int taps = algorithm_.filter.extent().area(), parts = algorithm_.points.size() / taps;
     if (point >= parts * taps) return {};
     const Range lines = gradient_ ? columns : rows, within = gradient_ ? rows : columns;
     const Range part = share(length(lines), point / taps, parts);
-    const int64_t pitch = gradient_ ? reads_ : writes_;
-    filter += point % taps * reads_ * writes_ + (lines.begin + part.begin) * pitch + within.begin;
+    const int64_t pitch = filter_pitch();
+    filter += point % taps * groups_ * reads_ * writes_ + (lines.begin + part.begin) * pitch + within.begin;
     return Prefetcher(filter, length(part), length(within), pitch, steps);
   }
 
   // Transforms the filter between the channels `rows` and `columns`. The gradient's is transposed and turned half a
   // circle, by way of `packed`, and so is one whose rows end inside a vector.
   void transform_filter(const float* filter, Range rows, Range columns, float* packed, float* to) const {
-    const int taps = algorithm_.taps.area();
-    const int64_t width = length(columns), row_step = gradient_ ? 1 : writes_, column_step = gradient_ ? reads_ : 1;
+    const int taps = algorithm_.filter.extent().area();
+    const int64_t width = length(columns), row_step = gradient_ ? 1 : filter_pitch(),
+                  column_step = gradient_ ? filter_pitch() : 1;
     const bool packs = gradient_ || width % kLanes;
-    const int64_t pitch = packs ? round_up(width, kLanes) : writes_;
+    const int64_t pitch = packs ? round_up(width, kLanes) : filter_pitch();
     const Planes& planes = product_.b;
     const float* pixels[kMaxTaps * kMaxTaps];
     for (int64_t first = rows.begin; first < rows.end; first += kPackedRows) {
       const int64_t count = std::min(kPackedRows, rows.end - first);
       for (int tap = 0; tap < taps; ++tap) {
-        const float* from = filter + (gradient_ ? taps - 1 - tap : tap) * reads_ * writes_;
+        const float* from = filter + (gradient_ ? taps - 1 - tap : tap) * groups_ * reads_ * writes_;
         from += first * row_step + columns.begin * column_step;
         float* copy = packed + tap * kPackedRows * kBand;
         if (packs) pack_panel(from, row_step, column_step, count, width, copy);
@@ -192,7 +205,7 @@ class Forward {
       for (int64_t row = 0; row < count; ++row, to += planes.width) {
         float* panel = to;
         for (int64_t c = 0; c < width; c += planes.width, panel += planes.chunk) {
-          algorithm_.expand_taps(pixels, row * pitch + c, std::min(planes.width, width - c), panel, planes.plane);
+          algorithm_.filter.expand(pixels, row * pitch + c, std::min(planes.width, width - c), panel, planes.plane);
         }
       }
     }
@@ -202,8 +215,8 @@ class Forward {
   TileReader reader_;
   TileWriter writer_;
   bool gradient_;
-  int64_t reads_, writes_;  // channels
-  int64_t tiles_, unit_;    // ranges of tiles are whole units
+  int64_t groups_, reads_, writes_;  // the channels are those of one group
+  int64_t tiles_, unit_;             // ranges of tiles are whole units
   int threads_;
 
   bool shares_filter_;

@@ -58,7 +58,7 @@ struct Planes {
 // For each point, c (rows, columns) = a (rows, depth) * b (depth, columns). `a` and `c` are one chunk each.
 struct Product {
   Planes a, b, c;
-  bool weight_grad;  // `a` is stored as (depth, rows), and the filter's planes are those of `c`, not of `b`
+  bool weight_grad;  // `a` is stored as (depth, rows)
   bool streaming;    // the operands outgrow the L2 cache, so each point fetches the next one's
 
   // The calls of the micro-kernel for one point.
@@ -81,31 +81,29 @@ struct Product {
     tile.streams[0].step = pace((weight_grad ? depth : rows) * a.width, steps(rows, columns));
     tile.streams[1].step = pace(depth * b.width, steps(rows, b.width));
 
-    for (int p = 0, written = 0; p < algorithm.points; ++p, left += a.plane) {
+    for (int p = 0, points = algorithm.points.size(); p < points; ++p) {
       before(p);
-      const int b_plane = weight_grad ? p : algorithm.filter_plane[p],
-                c_plane = weight_grad ? algorithm.filter_plane[p] : p;
-      const float* panel = right + b_plane * b.plane;
-      tile.streams[0].at = left + a.plane;
+      const Point point = algorithm.points[p], next = algorithm.points[p + 1 < points ? p + 1 : 0];
+      const float* panel = right + point.b * b.plane;
+      tile.streams[0].at = left + next.a * a.plane;
       for (int64_t column = 0; column < columns; column += b.width, panel += b.chunk) {
         const int vectors = vectors_for(std::min(b.width, columns - column));
-        tile.columns = vectors * kLanes, tile.streams[1].at = panel + b.plane;
+        tile.columns = vectors * kLanes, tile.streams[1].at = panel + (next.b - point.b) * b.plane;
         for (int64_t row = 0, count; row < rows; row += count) {
           count = next_tile_rows(rows - row, tile_rows(vectors));
           const TileKernel kernel =
-              streaming && vectors == kTileVectors ? streaming_tile_kernel(count) : tile_kernel(count, vectors);
-          tile.c = result + c_plane * c.plane + row * c.width + column;
+              streaming && vectors > 1 ? streaming_tile_kernel(count, vectors) : tile_kernel(count, vectors);
+          tile.c = result + point.c * c.plane + row * c.width + column;
           ahead.first.step(), ahead.second.step();
           for (int64_t k = 0; k < depth; k += slice) {
-            tile.a = left + row * a_row + k * tile.a_step, tile.b = panel + k * b.width,
+            tile.a = left + point.a * a.plane + row * a_row + k * tile.a_step, tile.b = panel + k * b.width,
             tile.length = std::min(slice, depth - k);
-            tile.addend = k || accumulate || c_plane < written ? tile.c : nullptr;
+            tile.addend = k || accumulate || point.adds ? tile.c : nullptr;
             kernel(tile);
             for (Stream& stream : tile.streams) stream.at += tile.length * stream.step;
           }
         }
       }
-      written = std::max(written, c_plane + 1);
     }
   }
 };

@@ -90,50 +90,66 @@ constexpr Scheme padded_pair() {
           {3, 2, {{1, 1}, {1, 0}, {0, 1}}}};
 }
 
-// Adds the rows of `part` to `whole`, in every `step`th column from `first` on.
-constexpr void append(Matrix& whole, const Matrix& part, int first, int step) {
-  for (int p = 0; p < part.rows; ++p, ++whole.rows) {
-    for (int i = 0; i < part.columns; ++i) whole.at[whole.rows][first + i * step] = part.at[p][i];
+// Where a part of a scheme lies in the whole: in every `step`th column from `first` on.
+struct Place {
+  int first, step;
+};
+
+// Adds a shorter filter, which is the `taps` taps of `base` from `skipped` on. Points that only the other taps need
+// drop out. All parts use the same points, so they share the planes of the matrix that has the same place in each.
+constexpr void append(Scheme& whole, const Scheme& base, int skipped, int taps, Place data, Place filter, Place result,
+                      bool shares_data = false) {
+  const auto add_row = [](Matrix& matrix, const double* row, int count, Place place, double factor) {
+    for (int i = 0; i < count; ++i) {
+      if (row[i] != 0) matrix.at[matrix.rows][place.first + i * place.step] = row[i] * factor;
+    }
+    ++matrix.rows;
+  };
+  for (int p = 0; p < base.data.rows; ++p) {
+    const double* weights = base.filter.at[p] + skipped;
+    bool needed = false;
+    for (int i = 0; i < taps; ++i) needed |= weights[i] != 0;
+    if (!needed) continue;
+    const double scale = taps == 1 ? weights[0] : 1;  // a single tap is its own transform, at every point
+    add_row(whole.filter, weights, taps, filter, 1 / scale);
+    add_row(whole.data, base.data.at[p], base.data.columns, data, shares_data ? 1 : scale);
+    add_row(whole.result, base.result.at[p], base.result.columns, result, shares_data ? scale : 1);
   }
 }
 
 // A long filter as the sum of its two halves. For seven taps this is both faster and more accurate than F(2, 7).
-constexpr Scheme in_halves(int outputs, int taps) {
+constexpr Scheme in_halves(int outputs, int taps, int) {
+  const int half = (taps + 1) / 2;
   Scheme scheme = empty_scheme(outputs + taps - 1, taps, outputs);
-  for (const int first : {0, taps / 2}) {
-    const Scheme part = toom_cook(outputs, first ? taps - first : taps / 2);
-    append(scheme.data, part.data, first, 1);
-    append(scheme.filter, part.filter, first, 1);
-    append(scheme.result, part.result, 0, 1);
+  for (const int first : {0, half}) {
+    append(scheme, toom_cook(outputs, half), 0, first ? taps - half : half, {first, 1}, {first, 1}, {0, 1});
   }
   return scheme;
 }
 
-// Stride 2: the even taps meet only the even inputs, and the odd taps the odd ones.
-constexpr Scheme halving(int outputs, int taps) {
-  Scheme scheme = empty_scheme(2 * outputs - 2 + taps, taps, outputs);
-  for (int phase = 0; phase < 2; ++phase) {
-    const Scheme part = toom_cook(outputs, (taps - phase + 1) / 2);
-    append(scheme.data, part.data, phase, 2);
-    append(scheme.filter, part.filter, phase, 2);
-    append(scheme.result, part.result, 0, 1);
+// At any stride: the taps fall into phases, and each phase meets only its own inputs.
+constexpr Scheme in_phases(int outputs, int taps, int stride) {
+  const Scheme base = toom_cook(outputs, ceil_div(taps, stride));
+  Scheme scheme = empty_scheme((outputs - 1) * stride + taps, taps, outputs);
+  for (int phase = 0; phase < stride; ++phase) {
+    append(scheme, base, 0, ceil_div(taps - phase, stride), {phase, stride}, {phase, stride}, {0, 1});
   }
   return scheme;
 }
 
 // Chosen so that, with the usual padding, the first tile of dx starts at its edge.
-constexpr int doubling_gap(int taps) { return taps / 2 % 2; }
+constexpr int spreading_gap(int taps, int stride) { return taps / 2 % stride; }
 
-// The input gradient of stride 2: stride 1 over a map with a zero after each pixel. Every other output meets the even
-// taps, and the rest the odd ones. The first output's window starts doubling_gap() before a pixel.
-constexpr Scheme doubling(int steps, int taps) {
-  Scheme scheme = empty_scheme(steps + taps / 2, taps, 2 * steps);
-  for (int phase = 0; phase < 2; ++phase) {
-    const int first_tap = (phase + doubling_gap(taps)) % 2;
-    const Scheme part = toom_cook(steps, (taps - first_tap + 1) / 2);
-    append(scheme.data, part.data, (phase + first_tap - doubling_gap(taps)) / 2, 1);
-    append(scheme.filter, part.filter, first_tap, 2);
-    append(scheme.result, part.result, phase, 2);
+// The input gradient of a stride: stride 1 over a map with zeros between its pixels. Each phase of the outputs meets
+// one phase of the taps. The first output's window starts spreading_gap() before a pixel.
+constexpr Scheme spreading(int steps, int taps, int stride) {
+  const int gap = spreading_gap(taps, stride), reach = (stride + taps - 2 - gap) / stride + 1;
+  const Scheme base = toom_cook(steps, reach);
+  Scheme scheme = empty_scheme(steps + reach - 1, taps, stride * steps);
+  for (int phase = 0; phase < stride; ++phase) {
+    const int first_tap = (stride + gap - phase) % stride;
+    append(scheme, base, phase > gap, ceil_div(taps - first_tap, stride), {0, 1}, {first_tap, stride}, {phase, stride},
+           true);
   }
   return scheme;
 }

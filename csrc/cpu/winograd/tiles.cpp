@@ -8,7 +8,7 @@ namespace {
 
 using Window = TiledMap::Window;
 
-constexpr int kMaxSquareSide = 14;
+constexpr int kMaxSquareSide = 16;
 constexpr int kMaxStageSide = kMaxSide + 2;  // the whole windows of a pool that cover a tile
 
 // Where the pixels of a tile lie: (y, x) is at base + first + y * pitch + x * stride.
@@ -157,7 +157,8 @@ void TileReader::read(const float* data, const uint8_t* winners, Range tiles, Ra
   for (int64_t tile = tiles.begin; tile < tiles.end; ++tile, to += planes.width) {
     const Window at = map_.window(tile, size);
     // A plain map is read where it lies. The last vector of a pixel runs on into the next, in lanes that nothing uses.
-    const int64_t reach = map_.offset(at, at.end_row - 1, at.end_column - 1) + whole_vectors(map_.channels);
+    const int64_t reach =
+        map_.offset(at, at.end_row - 1, at.end_column - 1) + channels.begin + whole_vectors(length(channels));
     const bool staged = map_.halvings() || reach > map_.floats(), inside = !staged && at.area() == size.area();
     if (!staged && !inside)
       list_pixels(at, size, {data, map_.offset(at, 0, 0), map_.pitch(), map_.stride()}, zeros, outer);
@@ -173,18 +174,18 @@ void TileReader::read(const float* data, const uint8_t* winners, Range tiles, Ra
           list_pixels(at, size, copies, zeros, outer);
         }
         width = std::min(end, listed) - c;
-        expand_(pixels, c + shift, width, chunk + (c - begin), planes.plane);
+        transform_.expand(pixels, c + shift, width, chunk + (c - begin), planes.plane);
         if (sums) add_pixels(pixels, size.area(), c + shift, width, sums + (c - channels.begin));
       }
     }
   }
 }
 
-void TileReader::read_together(const float* data, const uint8_t* winners, Range tiles, const Planes& planes, float* to,
-                               int threads) const {
+void TileReader::read_together(const float* data, const uint8_t* winners, Range tiles, Range channels,
+                               const Planes& planes, float* to, int threads) const {
   const int64_t size = ceil_div(length(tiles), 4 * threads);
   for_each_task(ceil_div(length(tiles), size), threads, [&](int64_t task, int) {
-    read(data, winners, piece(tiles.begin + task * size, size, tiles.end), {0, map_.channels}, planes,
+    read(data, winners, piece(tiles.begin + task * size, size, tiles.end), channels, planes,
          to + task * size * planes.width);
   });
 }
@@ -202,8 +203,8 @@ void TileWriter::write(const float* from, const Planes& planes, Range tiles, Ran
   alignas(64) float stage[kMaxSquareSide * kMaxSquareSide * kBand];
   for (int64_t tile = tiles.begin; tile < tiles.end; tile += square * square) {
     for (int i = 0; i < square * square; ++i, from += planes.width) {
-      contract(from, planes.plane, width, stage + i / 2 * map.size.rows * pitch + i % 2 * map.size.columns * kBand,
-               pitch);
+      transform.contract(from, planes.plane, width,
+                         stage + i / 2 * map.size.rows * pitch + i % 2 * map.size.columns * kBand, pitch);
     }
     finish_square(*this, map.window(tile, size), stage, pitch, band, target);
   }

@@ -54,21 +54,21 @@ struct TiledMap {
 // Transforms tiles of x or dy. Pixels off the map are zero, and a pooled gradient is spread out on the way.
 class TileReader {
  public:
-  TileReader(const TiledMap& map, Expand expand)
-      : map_(map), expand_(expand), zeros_(round_up(map.channels, kLanes) + kLine) {}
+  TileReader(const TiledMap& map, const Transform& transform)
+      : map_(map), transform_(transform), zeros_(round_up(map.channels, kLanes) + 2 * kLine) {}
 
   const TiledMap& map() const { return map_; }
 
   // Writes `channels` of `tiles` to consecutive rows of `to`. If `sums` is given, adds each channel's pixels to it.
   void read(const float* data, const uint8_t* winners, Range tiles, Range channels, const Planes& planes, float* to,
             float* sums = nullptr) const;
-  // The same for all channels, as a parallel region.
-  void read_together(const float* data, const uint8_t* winners, Range tiles, const Planes& planes, float* to,
-                     int threads) const;
+  // The same as a parallel region.
+  void read_together(const float* data, const uint8_t* winners, Range tiles, Range channels, const Planes& planes,
+                     float* to, int threads) const;
 
  private:
   TiledMap map_;
-  Expand expand_;
+  Transform transform_;
   std::vector<float> zeros_;
 };
 
@@ -82,7 +82,7 @@ struct Target {
 // Transforms rows of products back to tiles of y or dx.
 struct TileWriter {
   TiledMap map;
-  Contract contract;
+  Transform transform;
   Activation activation;
   int64_t addend_rows, addend_columns;  // a pool drops an odd last row or column, which the addend still has
 

@@ -20,17 +20,19 @@ struct Data {
   const float *x, *dy;
   const uint8_t* winners;
   float *dw, *dbias, *scratch;
+  int64_t group = 0;
 };
 
 class WeightGrad {
  public:
   WeightGrad(const ConvShape& shape, const Algorithm& algorithm, const Tiling& tiling, int threads)
       : algorithm_(algorithm),
-        x_(tiling.inputs, algorithm.expand_inputs),
-        dy_(tiling.outputs, algorithm.expand_outputs),
-        C_(shape.C),
-        K_(shape.K),
-        filter_floats_(shape.R * shape.S * C_ * K_),
+        x_(tiling.inputs, algorithm.data),
+        dy_(tiling.outputs, algorithm.result),
+        groups_(shape.groups),
+        C_(shape.group_inputs()),
+        K_(shape.group_outputs()),
+        filter_floats_(shape.R * shape.S * C_ * shape.K),
         tiles_(tiling.inputs.grid.tiles()),
         threads_(useful_threads(shape, algorithm, tiling.inputs.grid, threads)),
         chunk_(even_part(C_, kBand, kLanes)),
@@ -39,20 +41,23 @@ class WeightGrad {
     const bool filter_suffices = bands() * chunks() >= threads_;
     shares_x_ = filter_suffices ? tiles_ <= K_ * threads_ || most_parts < threads_ : most_parts == 1;
     if (!shares_x_) split_sums(most_parts);
-    const int64_t points = algorithm.points;
-    const int64_t most_tiles = shares_x_ || points <= 36 ? 128 : 64;
+    const int64_t planes = algorithm.data.planes();
+    const int64_t most_tiles = shares_x_ || planes <= 36 ? 128 : 64;
     block_ = even_part(ceil_div(tiles_, parts_), most_tiles);
-    product_ = {Planes(points, block_, C_, chunk_), Planes::panels(points, block_, band_),
-                Planes(algorithm.filter_points, chunk_, band_, band_), true, C_ > 2 * kBand};
+    product_ = {Planes(planes, block_, C_, chunk_), Planes::panels(algorithm.result.planes(), block_, band_),
+                Planes(algorithm.filter.planes(), chunk_, band_, band_), true, C_ > 2 * kBand};
     own_floats_ = spaced(product_.b.floats + product_.c.floats + (shares_x_ ? 0 : product_.a.floats));
-    sum_floats_ = spaced(round_up(filter_floats_ + K_, kLine));
+    sum_floats_ = spaced(round_up(filter_floats_ + shape.K, kLine));
   }
 
   size_t scratch_bytes() const {
     return (threads_ * own_floats_ + (shares_x_ ? product_.a.floats : (parts_ - 1) * sum_floats_)) * sizeof(float);
   }
 
-  void run(const Data& data) const { shares_x_ ? run_with_shared_x(data) : run_with_own_sums(data); }
+  void run(Data data) const {
+    if (!shares_x_) return run_with_own_sums(data);
+    for (; data.group < groups_; ++data.group) run_with_shared_x(data);
+  }
 
  private:
   // One thread's part of one block.
@@ -63,6 +68,7 @@ class WeightGrad {
   };
 
   int64_t bands() const { return ceil_div(K_, band_); }
+  Range sources(const Data& data) const { return {data.group * C_, (data.group + 1) * C_}; }
   int64_t chunks() const { return ceil_div(C_, chunk_); }
 
   // Each part of the tiles has a sum to finish and add, and each piece of the filter transforms its tiles again.
@@ -86,7 +92,7 @@ class WeightGrad {
     const int64_t parts = best_parts(bands(), chunks(), 0.25, threads_);
     for (int64_t first = 0; first < tiles_; first += block_) {
       const Range tiles = piece(first, block_, tiles_);
-      x_.read_together(data.x, nullptr, tiles, product_.a, inputs, threads_);
+      x_.read_together(data.x, nullptr, tiles, sources(data), product_.a, inputs, threads_);
       for_each_task(parts * bands(), threads_, [&](int64_t task, int thread) {
         const int64_t band = task % bands();
         run_task(data, {tiles, share(chunks(), task / bands(), parts), {band, band + 1}, {}, first > 0}, inputs,
@@ -105,18 +111,21 @@ class WeightGrad {
       float* const inputs = data.scratch + thread * own_floats_ + product_.b.floats + product_.c.floats;
       const Range mine = share(tiles_, part, parts_), own_bands = share(bands(), thread % band_pieces_, band_pieces_);
       const Range own_chunks = share(chunks(), thread % pieces / band_pieces_, chunk_pieces_);
-      const Range channels = {own_chunks.begin * chunk_, std::min(C_, own_chunks.end * chunk_)};
       for (int64_t first = mine.begin; first < mine.end; first += block_) {
         const Range tiles = piece(first, block_, mine.end), next = piece(tiles.end, block_, mine.end);
-        x_.read(data.x, nullptr, tiles, channels, product_.a, inputs + own_chunks.begin * product_.a.chunk);
-        run_task(sums, {tiles, own_chunks, own_bands, next, first > mine.begin}, inputs, thread);
+        for (sums.group = 0; sums.group < groups_; ++sums.group) {
+          const Range group = sources(sums);
+          const Range channels = piece(group.begin + own_chunks.begin * chunk_, length(own_chunks) * chunk_, group.end);
+          x_.read(data.x, nullptr, tiles, channels, product_.a, inputs + own_chunks.begin * product_.a.chunk);
+          run_task(sums, {tiles, own_chunks, own_bands, next, first > mine.begin}, inputs, thread);
+        }
       }
     });
     parallel_for(filter_floats_, 8192 / parts_, [&](int64_t begin, int64_t end) {
       for (int64_t part = 1; part < parts_; ++part) add_floats(sums_of(part) + begin, data.dw + begin, end - begin);
     });
     for (int64_t part = 1; part < parts_ && data.dbias; ++part)
-      add_floats(sums_of(part) + filter_floats_, data.dbias, K_);
+      add_floats(sums_of(part) + filter_floats_, data.dbias, groups_ * K_);
   }
 
   void run_task(const Data& data, const Task& task, const float* inputs, int thread) const {
@@ -125,12 +134,14 @@ class WeightGrad {
     const auto keep = [&](const float* from, float* to, int64_t count) {
       task.accumulate ? add_floats(from, to, count) : copy_floats(from, to, count);
     };
-    const auto columns_of = [&](int64_t band) { return piece(band * band_, band_, K_); };
-    const int64_t steps = length(task.chunks) * algorithm_.points * product_.steps(chunk_, band_);
-    const int taps = algorithm_.taps.area();
+    const auto columns_of = [&](int64_t band) {
+      return piece(data.group * K_ + band * band_, band_, (data.group + 1) * K_);
+    };
+    const int64_t steps = length(task.chunks) * algorithm_.points.size() * product_.steps(chunk_, band_);
+    const int taps = algorithm_.filter.extent().area();
 
     Lookahead ahead;
-    ahead.first = x_.map().lookahead(data.x, task.next, {0, C_}, length(task.bands) * steps);
+    ahead.first = x_.map().lookahead(data.x, task.next, sources(data), length(task.bands) * steps);
     for (int64_t band = task.bands.begin; band < task.bands.end; ++band) {
       const Range columns = columns_of(band);
       const bool with_bias = data.dbias && task.chunks.begin == 0, last = band + 1 == bands();
@@ -145,10 +156,10 @@ class WeightGrad {
         product_.run(algorithm_, length(rows), length(columns), length(task.tiles), inputs + chunk * product_.a.chunk,
                      outputs, products, false, ahead, [](int) {});
         for (int64_t row = rows.begin; row < rows.end; ++row) {
-          algorithm_.contract_taps(products + (row - rows.begin) * band_, product_.c.plane, length(columns), stage,
-                                   algorithm_.taps.columns * kBand);
+          algorithm_.filter.contract(products + (row - rows.begin) * band_, product_.c.plane, length(columns), stage,
+                                     algorithm_.filter.across.pixels * kBand);
           for (int tap = 0; tap < taps; ++tap) {
-            keep(stage + tap * kBand, data.dw + (tap * C_ + row) * K_ + columns.begin, length(columns));
+            keep(stage + tap * kBand, data.dw + (tap * C_ + row) * groups_ * K_ + columns.begin, length(columns));
           }
         }
       }
@@ -157,7 +168,8 @@ class WeightGrad {
 
   Algorithm algorithm_;
   TileReader x_, dy_;
-  int64_t C_, K_, filter_floats_, tiles_;
+  int64_t groups_, C_, K_;  // the channels are those of one group
+  int64_t filter_floats_, tiles_;
   int threads_;
 
   int64_t chunk_, band_, block_;  // the rows, columns and depth of one product
