@@ -14,6 +14,7 @@ namespace {
 constexpr int64_t kSharedFloats = 3 << 20;  // the shared operand should stay in the last-level cache
 constexpr int64_t kCopiedFloats =
     192 << 10;  // a smaller filter is cheaper to transform again than to pass between cores
+constexpr int64_t kCachedFloats = 100 << 10;  // beside a larger filter, a block no longer fits the L2 cache
 constexpr int64_t kPackedRows = 64;
 
 // One run's memory.
@@ -60,7 +61,7 @@ class Forward {
     depth_ = even_part(reads_, most_depth, kLanes);
     product_ = {Planes(planes, shares_filter_ ? block_ : round_, reads_, depth_),
                 Planes::panels(algorithm.filter.planes(), depth_, band_),
-                Planes(algorithm.result.planes(), block_, band_, band_), false, filter_floats > (1 << 20)};
+                Planes(algorithm.result.planes(), block_, band_, band_), false, filter_floats > kCachedFloats};
     shared_floats_ = spaced(shares_filter_ ? bands() * chunks() * product_.b.floats : product_.a.floats);
     packed_floats_ = algorithm.filter.extent().area() * kPackedRows * kBand;
     own_floats_ = spaced(packed_floats_ + product_.c.floats + (shares_filter_ ? product_.a : product_.b).floats);

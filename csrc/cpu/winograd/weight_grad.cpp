@@ -45,7 +45,7 @@ class WeightGrad {
     const int64_t most_tiles = shares_x_ || planes <= 36 ? 128 : 64;
     block_ = even_part(ceil_div(tiles_, parts_), most_tiles);
     product_ = {Planes(planes, block_, C_, chunk_), Planes::panels(algorithm.result.planes(), block_, band_),
-                Planes(algorithm.filter.planes(), chunk_, band_, band_), true, C_ > 2 * kBand};
+                Planes(algorithm.filter.planes(), chunk_, band_, band_), true, true};
     own_floats_ = spaced(product_.b.floats + product_.c.floats + (shares_x_ ? 0 : product_.a.floats));
     sum_floats_ = spaced(round_up(filter_floats_ + shape.K, kLine));
   }
