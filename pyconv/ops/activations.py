@@ -38,7 +38,8 @@ def relu6(input: Tensor, inplace: bool = False) -> Tensor:
 
 def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
     """`input`, times `negative_slope` below zero."""
-    return _deliver(input, apply(Activation("leaky_relu", float(negative_slope)), (input,)), inplace)
+    result = apply(Activation("leaky_relu", float(negative_slope)), (input,))
+    return assign(input, result) if inplace else result
 
 
 def silu(input: Tensor, inplace: bool = False) -> Tensor:

@@ -194,7 +194,8 @@ class Flip(Op):
 
 def flip(input: Tensor, *which: Any, dims: int | Sequence[int] | None = None) -> Tensor:
     """A copy with the entries along `dims` in reverse order."""
-    return apply(Flip(as_shape(which if dims is None else (dims,))), (input,))
+    one = dims is None and len(which) == 1 and type(which[0]) is int
+    return apply(Flip(which if one else as_shape(which if dims is None else (dims,))), (input,))
 
 
 def fliplr(input: Tensor) -> Tensor:

@@ -98,3 +98,15 @@ def test_a_sum_computes_what_only_it_reads(channels_last, dims):
     x, y, gate = (each.astype("float64") for each in arrays)
     for found, terms in (plain, x * gate + np.floor(y)), (squares, (x - y) ** 2), (sizes, abs(x)):
         assert np.all(abs(np.array(found.tolist()) - terms.sum(dims)) <= 1e-6 * abs(terms).sum(dims))
+
+
+def test_the_gradients_of_a_cat_are_copied_together():
+    x, y = (pyconv.zeros(5, width, requires_grad=True) for width in (20, 37))
+    upstream = np.arange(5 * 57, dtype="float32").reshape(5, 57)
+    seed = pyconv.tensor(upstream)
+    pyconv.engine.flush()
+    held = pyconv.cat([x + 1, y + 2], 1)
+    held.backward(seed)
+    pyconv.engine.flush()
+    assert [step.kernel for step in recorder.cache.last.steps if step.kernel != "map"] == ["copies"] * 2
+    assert np.array_equal(np.hstack([x.grad.tolist(), y.grad.tolist()]), upstream)
