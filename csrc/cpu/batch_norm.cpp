@@ -95,6 +95,7 @@ struct Layer {
 void apply_plain(const Layer layer, const Walk walk, int thread) {
   walk.vectors(share(walk.lines, thread, walk.threads), [&](int64_t at, int64_t c, int lanes) PYCONV_LOOP_BODY {
     layer.prefetch_inputs(at + c);
+    prefetch_to_write(layer.output, at + c + kAhead);
     store(layer.output + at + c, layer.value(at, c, lanes), lanes);
   });
 }

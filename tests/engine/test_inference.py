@@ -82,11 +82,13 @@ def test_random_layers(algorithm, kernel, count, capsys):
 
 def test_every_winograd_tile(monkeypatch, capsys):
     rng = np.random.default_rng(0)
-    for (taps, stride), tiles in list(conv_winograd.TILES.items()):
-        for tile in (tile for tile in tiles if stride == 1 and ("forward", tile) not in conv_winograd.AVOIDED):
-            monkeypatch.setitem(conv_winograd.TILES, (taps, stride), [tile])
+    axes = [(taps, side) for (taps, stride), sides in conv_winograd.SIDES.items() if stride == 1 for side in sides]
+    algorithms = [tuple(zip(*pair)) for pair in zip(axes, axes[3:] + axes[:3])] + list(conv_winograd.LONG_TILES.items())
+    for index, (taps, tile) in enumerate(algorithms):
+        if ("forward", tile) not in conv_winograd.AVOIDED:
+            monkeypatch.setattr(conv_winograd, "tiles_for", lambda *_, tile=tile: [tile])
             x, w = rng.standard_normal((2, 40, 15, 17), np.float32), rng.standard_normal((50, 40, *taps), np.float32)
-            weight, options = pyconv.tensor(w), {"padding": 1, "dilation": (1, 1 + len(tiles) % 2)}
+            weight, options = pyconv.tensor(w), {"padding": 1, "dilation": (1, 1 + index % 2)}
             with pyconv.engine.configured(conv_algorithm="winograd"):
                 layer = partial(F.conv2d, pyconv.tensor(x), weight, **options)
                 assert_close(layer(), torch.conv2d(exactly(x), exactly(w), **options))
