@@ -69,14 +69,9 @@ def _pack(b: Builder, w: Array) -> Array:
     return packed
 
 
-def _planes(choice: conv_winograd.Choice, kernel: Sequence[int]) -> int:
-    """Of the transformed filter. Along an axis with a single tap, all points share one."""
-    return choice.points // math.prod(side for side, taps in zip(choice.tile, kernel, strict=True) if taps == 1)
-
-
 def _transform(choice: conv_winograd.Choice, b: Builder, w: Array) -> Array:
     strips = _cut(b, w, b.empty(_shape(w), dtypes.float32))
-    points = b.empty((strips.shape[0], _planes(choice, w.shape[2:]), *strips.shape[2:]), strips.dtype)
+    points = b.empty((strips.shape[0], choice.points, *strips.shape[2:]), strips.dtype)
     scheme = {"kernel": list(w.shape[2:]), "tile": list(choice.tile)}
     b.emit("winograd_transform_strips", {"strips": strips}, {"points": points}, scheme)
     return points
@@ -89,7 +84,7 @@ def _direct_time(call: ConvPass) -> float:
 
 
 def _transformed_time(call: ConvPass, choice: conv_winograd.Choice) -> float:
-    numbers = _planes(choice, call.geometry.kernel) * math.prod(call.dimensions[1:])
+    numbers = choice.points * math.prod(call.dimensions[1:])
     if call.geometry.stride != (1, 1) or numbers > MOST_TRANSFORMED or max(call.geometry.input) <= 2:
         return math.inf
     if numbers > SMALL_TRANSFORMED and choice.filter_time < LEAST_SAVING * choice.time:

@@ -142,12 +142,15 @@ class Direct {
       blocks_.push_back({split_at(panels, i, blocks), split_at(panels, i + 1, blocks)});
 
     const int64_t pixel_floats = source_channels_ * rows_.multiplier * columns_.multiplier + target_channels_ / blocks;
-    const int64_t least_pixels = depth_ < 128 ? 96 : 384;  // so that the classes at the border fill their tiles
+    // So that the classes at the border fill their tiles.
+    const int64_t classes = rows_.classes.size() * columns_.classes.size();
+    const int64_t least_pixels = depth_ < 128 ? 96 : std::clamp<int64_t>(32 * classes, 384, 4096);
     band_lines_ = std::min(lines, ceil_div(std::max(least_pixels, kBandFloats / pixel_floats), line_pixels));
 
     if (!few_pixels) {
       const int64_t wanted =
-          std::max(ceil_div(4 * threads_, blocks), std::min<int64_t>(lines / band_lines_, 16 * threads_));
+          std::max(ceil_div(std::clamp<int64_t>(pixels / least_pixels, threads_, 4 * threads_), blocks),
+                   std::min<int64_t>(lines / band_lines_, 16 * threads_));
       parts_ = std::min(lines, ceil_div(wanted, threads_) * threads_);
       return;
     }

@@ -43,11 +43,16 @@ class Forward {
         threads_(useful_threads(shape, algorithm, tiling.inputs.grid, threads)) {
     const int64_t planes = algorithm.data.planes();
     const int64_t filter_floats = algorithm.filter.planes() * reads_ * writes_;
-    shares_filter_ = tiles_ >= 2 * writes_ && filter_floats <= kSharedFloats;
+    shares_filter_ = tiles_ * planes * reads_ >= 2 * filter_floats && filter_floats <= kSharedFloats;
     int64_t most_depth = 256;
     if (shares_filter_) {
       band_ = even_part(writes_, kBand, kLanes);
-      blocks_ = std::min(tiles_ / unit_, round_up(ceil_div(tiles_, filter_floats > (1 << 20) ? 48 : 24), threads_));
+      // A filter from beyond the L2 cache wants long blocks, and one within it the room that short ones leave.
+      const bool crowded = filter_floats <= kCopiedFloats && planes * reads_ > 1024;
+      const int64_t most_tiles = filter_floats > (1 << 20) ? 48
+                                 : crowded ? 2 * tile_rows(std::min<int64_t>(vectors_for(band_), kTileVectors))
+                                           : 24;
+      blocks_ = std::min(tiles_ / unit_, round_up(ceil_div(tiles_, most_tiles), threads_));
       block_ = ceil_div(tiles_ / unit_, blocks_) * unit_;
       copies_ = filter_floats <= kCopiedFloats ? threads_ : 1;
     } else {
