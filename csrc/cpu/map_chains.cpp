@@ -71,6 +71,10 @@ PYCONV_INLINE void run_group(const Link* link, const Link* last, const Group gro
 #pragma GCC unroll 8
       for (int i = 0; i < kChainWidth; i += 16) prefetch_near(from + i);
     }
+    if (streams && !link->uniform) {
+#pragma GCC unroll 8
+      for (int i = 0; i < kChainWidth; i += 16) prefetch_near(group.find(link->others[0]) + i);
+    }
 #define PYCONV_CASE(name, running, uniform)                    \
   case code_of(Op::name, running, uniform):                    \
     advance<Op::name, running, uniform>(values, *link, group); \
