@@ -78,9 +78,11 @@ class ConvInputGrad(Op):
 
     def lower(self, b: Builder, dy: Array, w: Array, winners: Array | None, addend: Array | None) -> Array:
         kind = dtypes.arithmetic(dy.dtype)
-        dx = b.empty(_channels_last(b.result()), kind)
         reads = {"dy": b.nhwc(dy, kind), "w": w, "winners": winners and b.nhwc(winners)}
         reads["addend"] = addend and b.nhwc(addend, kind)
+        # A strided 1×1 layer reaches few pixels, and the CPU leaves the others where they are.
+        scattered = b.device.type == "cpu" and self.geometry.kernel == (1, 1) and self.geometry.stride != (1, 1)
+        dx = b.empty(_channels_last(b.result()), kind, reuses=[reads["addend"]] if scattered else [])
         conv_kernels.emit(b, "input_grad", self.geometry, reads, {"dx": dx}, {"pool": self.pool})
         return dx.permute(CHANNELS_FIRST)
 

@@ -305,3 +305,20 @@ def test_the_planner_skips_zeros_only_behind_a_relu(capsys):
     assert skipping == ["conv_forward", "conv_weight_grad", "conv_input_grad"]
     for ours, theirs in zip(got, gradients(torch)):
         assert np.linalg.norm(ours.numpy() - theirs.numpy()) <= 1e-5 * np.linalg.norm(theirs.numpy())
+
+
+@pytest.mark.parametrize(
+    ("channels", "groups", "dtype"), [(5, 1, "float32"), (96, 1, "float32"), (8, 8, "float32"), (5, 1, "float64")]
+)
+def test_a_strided_shortcut_adds_its_gradient_in_place(channels, groups, dtype):
+    def gradient(lib):
+        rng, conv = np.random.default_rng(0), lib.nn.functional.conv2d
+        shapes = (3, channels, 17, 14), *[(channels, channels // groups, 1, 1)] * 2
+        x, first, second = (
+            lib.tensor(rng.standard_normal(shape).astype(dtype), requires_grad=True) for shape in shapes
+        )
+        y = conv(x, first, stride=2, groups=groups).relu() * conv(x, second, stride=2, groups=groups).relu()
+        (y.sum() + conv(x, first, groups=groups).square().sum()).backward()
+        return x.grad.numpy()
+
+    assert np.linalg.norm(gradient(pyconv) - gradient(torch)) <= 1e-5 * np.linalg.norm(gradient(torch))

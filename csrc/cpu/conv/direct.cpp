@@ -235,7 +235,7 @@ class Direct {
     if (rows_.taps >= rows_.multiplier)
       ahead.first = {data.source + from * source_channels_ + first.channel, source_pixel(end) - from, reads,
                      source_channels_, tiles};
-    if (pool_ == FusedPool::None)
+    if (pool_ == FusedPool::None && data.addend != data.target)
       ahead.second = {(data.addend ? data.addend : data.target) + line_offset(begin) + first.column,
                       (end - begin) * columns_.targets, last.end() - first.column, target_channels_, tiles};
     return ahead;
@@ -277,6 +277,7 @@ class Direct {
       if (first_image == last_image && from == to) continue;
       for (const TapClass& column_class : columns_.classes) {
         list_runs(row_class, column_class, space.runs, tile);
+        if (tile.run_count == 0 && data.addend == data.target) continue;
         for (int64_t n = first_image; n <= last_image; ++n) {
           for (auto row = n == first_image ? from : members.begin(); row != (n == last_image ? to : members.end());
                ++row) {

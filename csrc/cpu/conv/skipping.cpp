@@ -167,6 +167,7 @@ class Convolution {
     };
 
     if (next_tap(0) == taps()) {
+      if (data.addend == data.target) return;
       std::fill_n(sources, pixels + kSlabRows, -1);
       slab.target = data.target;
       return pass(0, 1, true);
