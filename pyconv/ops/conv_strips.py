@@ -92,6 +92,13 @@ def _transformed_time(call: ConvPass, choice: conv_winograd.Choice) -> float:
     return math.hypot(TRANSFORMED * (choice.time - choice.filter_time), FETCH * numbers)
 
 
+def _feeds_groups(b: Builder) -> bool:
+    """Whether the result goes only to a convolution with a group for each of its channels."""
+    y = b.node.outputs[0]
+    geometry = getattr(y.users[0].op, "geometry", None) if len(y.users) == 1 and not y.kept else None
+    return bool(geometry and geometry.groups == y.meta.shape[1])
+
+
 def _suits(b: Builder, call: ConvPass, weight: Array) -> bool:
     geometry, (batch, inputs, outputs) = call.geometry, call.dimensions
     if weight.block not in b.lasting or call.name != "forward" or call.dtype is not dtypes.float32:
@@ -101,6 +108,8 @@ def _suits(b: Builder, call: ConvPass, weight: Array) -> bool:
         return False
     taps = math.prod(geometry.kernel)
     fits = geometry.groups == 1 and taps <= MOST_TAPS and taps * inputs <= MOST_DEPTH
+    if fits and taps == 1 and outputs > inputs >= 8 and _feeds_groups(b):
+        return True  # see fusion/expansion.py
     large = min(inputs, outputs) >= 16 and weight.size >= LEAST_WEIGHTS
     return fits and large and batch * math.prod(geometry.output) <= MOST_PIXELS
 

@@ -95,6 +95,42 @@ def test_every_winograd_tile(monkeypatch, capsys):
                 assert WINOGRAD in kernels_of(layer, capsys)
 
 
+@pytest.mark.parametrize(
+    ("shape", "wide", "taps", "stride", "padding", "activations", "threads"),
+    [
+        ((1, 16, 70, 90), 96, (3, 3), 2, 1, ("relu6", "relu6"), 2),
+        ((3, 9, 7, 5), 83, (5, 5), 1, 2, ("sigmoid", "hardswish"), 5),
+        ((1, 40, 14, 14), 240, (3, 3), 1, 1, ("silu", "relu"), 16),
+        ((2, 8, 12, 11), 13, (1, 4), (3, 2), (0, 3), ("leaky_relu", "tanh"), 1),
+        ((2, 24, 1, 1), 144, (7, 7), 2, 3, ("relu", "leaky_relu"), 2),
+        ((1, 24, 10, 12), 32, (3, 3), 2, 0, ("relu", "relu"), 2),
+    ],
+)
+def test_depthwise_takes_in_the_expansion(shape, wide, taps, stride, padding, activations, threads, capsys):
+    def block(nn, x, expand, depthwise, bias, variance):
+        y = getattr(nn, activations[0])(nn.batch_norm(nn.conv2d(x, expand), bias, variance))
+        y = nn.conv2d(y, depthwise, bias, stride, padding, groups=wide)
+        return getattr(nn, activations[1])(nn.batch_norm(y, bias, variance) if threads > 1 else y)
+
+    pyconv.set_num_threads(threads)
+    rng = np.random.default_rng(0)
+    arrays = [rng.standard_normal(size, np.float32) for size in (shape, (wide, shape[1], 1, 1), (wide, 1, *taps))]
+    arrays += list(rng.random((2, wide), np.float32) + 0.5)
+    step = partial(block, F, *map(pyconv.tensor, arrays))
+    assert_close(step(), block(torch.nn.functional, *map(exactly, arrays)))
+    assert "expand_depthwise_strips" in kernels_of(step, capsys)
+
+
+def test_an_expansion_that_is_needed_again_is_stored():
+    x, expand, depthwise = pyconv.randn(1, 64, 6, 6), pyconv.randn(128, 64, 1, 1), pyconv.randn(128, 1, 3, 3)
+    wide = F.conv2d(x, expand)
+    y = F.conv2d(wide, depthwise, padding=1, groups=128)
+    pyconv.engine.flush()
+    exact = torch.conv2d(exactly(x.tolist()), exactly(expand.tolist()))
+    assert_close(wide, exact)
+    assert_close(y, torch.conv2d(exact, exactly(depthwise.tolist()), padding=1, groups=128))
+
+
 @pytest.mark.parametrize(("side", "kernel"), [(1, DIRECT), (3, DIRECT), (16, WINOGRAD)])
 def test_every_change_of_a_weight_is_seen(side, kernel, capsys):
     pyconv.manual_seed(0)
