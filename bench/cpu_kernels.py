@@ -52,22 +52,26 @@ def conv(
     side: int,
     inputs: int,
     outputs: int,
-    taps: int,
+    taps: int | tuple[int, int],
     stride: int = 1,
     groups: int = 1,
     pool: bool = False,
     tile: tuple[int, int] | None = None,
+    dilation: int = 1,
+    skip_zeros: bool = False,
 ) -> Iterator[Job]:
     """A layer with "same" padding. Behind a pool, half of the pooled gradient is zero, as behind a ReLU."""
-    output = -(-side // stride)
+    output, kernel = -(-side // stride), (taps, taps) if isinstance(taps, int) else taps
     stored = output // 2 if pool else output
-    x, w = values(batch, side, side, inputs), values(taps, taps, inputs // groups, outputs)
+    x, w = values(batch, side, side, inputs), values(*kernel, inputs // groups, outputs)
+    x = x.clip(0) if skip_zeros else x
     y = values(batch, stored, stored, outputs)
     winners = {"winners": np.random.default_rng(0).integers(4, size=y.shape, dtype=np.uint8)} if pool else {}
     attributes = {
         "stride": (stride, stride),
-        "padding": ((taps - 1) // 2,) * 2,
-        "dilation": (1, 1),
+        "padding": tuple((extent - 1) // 2 * dilation for extent in kernel),
+        "dilation": (dilation, dilation),
+        "skip_zeros": int(skip_zeros),
         "output": (output, output),
         "groups": groups,
         "pool": "max" if pool else "none",
@@ -95,6 +99,9 @@ LAYERS = {
     "pointwise 16 x 14² 1024>256": conv(16, 14, 1024, 256, 1),
     "pointwise 16 x 56² 24>144": conv(16, 56, 24, 144, 1),
     "pointwise 1 x 7² 2048>512": conv(1, 7, 2048, 512, 1),
+    "skipping 1x1 16 x 14² 1024>256": conv(16, 14, 1024, 256, 1, skip_zeros=True),
+    "skipping 1x1 8 x 28² 384>192": conv(8, 28, 384, 192, 1, skip_zeros=True),
+    "skipping 3x3/2 128 x 8² 256>512": conv(128, 8, 256, 512, 3, 2, skip_zeros=True),
     "thin 7x7/2 8 x 224² 3>64": conv(8, 224, 3, 64, 7, 2),
     "thin 3x3 128 x 32² 3>64": conv(128, 32, 3, 64, 3),
     "batched 5x5 128 x 28² 1>6": conv(128, 28, 1, 6, 5),
@@ -108,6 +115,7 @@ LAYERS = {
     "depthwise 3x3 16 x 56² 144": conv(16, 56, 144, 144, 3, groups=144),
     "depthwise 3x3/2 16 x 112² 96": conv(16, 112, 96, 96, 3, 2, groups=96),
     "depthwise 3x3 16 x 14² 576": conv(16, 14, 576, 576, 3, groups=576),
+    "depthwise 7x7 16 x 28² 96": conv(16, 28, 96, 96, 7, groups=96),
     "grouped 3x3 8 x 28² 256/32": conv(8, 28, 256, 256, 3, groups=32),
     "winograd 4x4 128 x 32² 64>64": conv(128, 32, 64, 64, 3, tile=(4, 4)),
     "winograd 4x8 128 x 32² 64>64": conv(128, 32, 64, 64, 3, tile=(4, 8)),
@@ -118,6 +126,9 @@ LAYERS = {
     "winograd 4x4 16 x 31² 37>51": conv(16, 31, 37, 51, 3, tile=(4, 4)),
     "winograd 4x4 1 x 56² 64>64": conv(1, 56, 64, 64, 3, tile=(4, 4)),
     "winograd 3x3/2 128 x 32² 64>128": conv(128, 32, 64, 128, 3, 2, tile=(4, 4)),
+    "winograd 4x4/2 64 x 32² 64>128": conv(64, 32, 64, 128, 4, 2, tile=(4, 4)),
+    "winograd dilated 1 x 224² 24>24": conv(1, 224, 24, 24, 3, tile=(4, 4), dilation=4),
+    "winograd 1x7 32 x 16² 128>128": conv(32, 16, 128, 128, (1, 7), tile=(2, 4)),
     "winograd 5x5 50 x 14² 32>64": conv(50, 14, 32, 64, 5, tile=(4, 4)),
 }
 

@@ -255,7 +255,17 @@ def test_nan_shows_and_stays_in_its_sample(target, layer, pool):
     assert np.isnan(got["dw"]).any() and np.isnan(got["dbias"][-1])
 
 
-@pytest.mark.parametrize("layer", [Layer(1, (5, 5), 256, 16, (5, 5)), Layer(4, (70, 70), 2, 3, pool="max")])
+@pytest.mark.parametrize(
+    "layer",
+    [
+        Layer(1, (5, 5), 256, 16, (5, 5)),
+        Layer(4, (70, 70), 2, 3, pool="max"),
+        Layer(1, (5, 5), 256, 16, (5, 5), skip_zeros=True),
+        Layer(4, (70, 70), 2, 3, skip_zeros=True),
+        Layer(4, (70, 70), 2, 2, groups=2),
+        Layer(1, (33, 33), 2, 2, (31, 31), groups=2),
+    ],
+)
 def test_long_sums_of_equal_terms(target, layer):
     """Their rounding errors add up instead of cancelling."""
     layer = replace(layer, extras=False)

@@ -59,6 +59,7 @@ class Step {
  private:
   std::vector<std::vector<char>> run(const std::string& target) const {
     Call call = call_;
+    if (target != "portable" && call.has("tile")) call.kernel.replace(0, std::strlen("conv"), "winograd");
     const Launch launch = find_kernel(target, call.kernel)(call);
     if (!launch) return run("portable");
     auto memory = memory_;
@@ -118,7 +119,8 @@ bool check_conv(const std::string& target) {
            N * output[0] * output[1] * taps[0] * taps[1] * C / groups * K > 1e7);
   const char* const pools[] = {"none", "max", "avg"};
   call.attributes.insert({{"stride", stride}, {"padding", padding}, {"dilation", dilation}, {"output", output}});
-  call.attributes.insert({{"groups", groups}, {"pool", std::string(pools[pool])}});
+  call.attributes.insert({{"groups", groups}, {"pool", std::string(pools[pool])}, {"skip_zeros", pick({0, 0, 1})}});
+  if (plain && side > 1 && between(0, 2) == 0) call.attributes["tile"] = std::vector<int64_t>{4, 4};
 
   const std::vector<int64_t> x = {N, input[0], input[1], C}, w = {taps[0], taps[1], C / groups, K};
   const std::vector<int64_t> y = {N, output[0] / least, output[1] / least, K};
