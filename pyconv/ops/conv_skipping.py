@@ -27,16 +27,24 @@ LEAST_DEPTH, LEAST_FILTER_ROWS, LEAST_PIXELS = 32, 80, 160
 
 
 def _is_rectified(var: Var) -> bool:
-    """Whether a value is a ReLU's result or gradient, so that about half of it is zeros. A pool would fill them in."""
-    if var.node is None or var is not var.node.outputs[0]:
+    """Whether a value is a ReLU's result or gradient, which no pool has filled in."""
+    if var.node is None or var is not var.node.outputs[0] or isinstance(var.node.op, BatchNormGrad):
         return False
     op = var.node.op
-    if isinstance(op, Join):
-        return all(part and not part.made_by(Join) and _is_rectified(part) for part in var.node.inputs)
-    if isinstance(op, BatchNormGrad):  # its activation is the forward pass's
-        return False
     activation = op if isinstance(op, Activation) else getattr(op, "activation", None)
     return bool(activation and activation.function in ("relu", "relu6") and getattr(op, "pool", "none") == "none")
+
+
+def _is_half_zeros(var: Var) -> bool:
+    """Not so behind an identity shortcut: the earlier ReLU's result makes most sums positive."""
+    join = var.made_by(Join)
+    for part in filter(None, join.inputs) if join else [var]:
+        if not part.node or not _is_rectified(part):
+            return False
+        residual = part.node.inputs[-1] if hasattr(part.node.op, "pool") else None  # of a convolution or a batch norm
+        if residual and _is_rectified(residual):
+            return False
+    return True
 
 
 def estimate(b: Builder, call: ConvPass) -> float | None:
@@ -45,7 +53,7 @@ def estimate(b: Builder, call: ConvPass) -> float | None:
     lanes = LANES.get(_pyconv.get_instruction_set())
     if not lanes or call.dtype is not dtypes.float32 or geometry.groups > 1 or call.attributes["pool"] != "none":
         return None
-    if settings.conv_algorithm == "winograd" or not _is_rectified(b.node.input(0)):
+    if settings.conv_algorithm == "winograd" or not _is_half_zeros(b.node.input(0)):
         return None
     if call.name == "input_grad":
         reads, writes = writes, reads

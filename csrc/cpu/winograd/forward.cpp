@@ -14,7 +14,6 @@ namespace {
 constexpr int64_t kSharedFloats = 3 << 20;  // the shared operand should stay in the last-level cache
 constexpr int64_t kCopiedFloats =
     192 << 10;  // a smaller filter is cheaper to transform again than to pass between cores
-constexpr int64_t kCachedFloats = 100 << 10;  // beside a larger filter, a block no longer fits the L2 cache
 constexpr int64_t kPackedRows = 64;
 
 // One run's memory.
@@ -64,9 +63,11 @@ class Forward {
       most_depth = std::min<int64_t>(most_depth, round_up(2 * block_, 32));
     }
     depth_ = even_part(reads_, most_depth, kLanes);
+    // A block of many planes leaves the filter little of the L2 cache.
+    const bool streams = filter_floats > (planes > 64 ? 100 << 10 : 1 << 20);
     product_ = {Planes(planes, shares_filter_ ? block_ : round_, reads_, depth_),
                 Planes::panels(algorithm.filter.planes(), depth_, band_),
-                Planes(algorithm.result.planes(), block_, band_, band_), false, filter_floats > kCachedFloats};
+                Planes(algorithm.result.planes(), block_, band_, band_), false, streams};
     shared_floats_ = spaced(shares_filter_ ? bands() * chunks() * product_.b.floats : product_.a.floats);
     packed_floats_ = algorithm.filter.extent().area() * kPackedRows * kBand;
     own_floats_ = spaced(packed_floats_ + product_.c.floats + (shares_filter_ ? product_.a : product_.b).floats);
