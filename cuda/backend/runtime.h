@@ -13,7 +13,9 @@ namespace pyconv::PYCONV_GPU {
 void check(cudaError_t status, const char* doing);
 
 // CUDA does not survive fork(): a child of a process that has used it may not even free its handles.
+void watch_for_forks();
 bool is_forked_child();
+void refuse_in_child();
 
 // Makes the device current on this thread. Every entry into the back end starts here.
 void enter(int device);
