@@ -1,5 +1,5 @@
 // The image kernels that nearly every loader runs, a row at a time: crop and flip, resize, and bytes to floats.
-#include "cpu/simd.h"
+#include "cpu/vectors.h"
 #include "math/image_call.h"
 #include "parallel.h"
 
@@ -13,14 +13,6 @@ PYCONV_INLINE Vec load_pixels(const uint8_t* from, int count) { return to_float(
 PYCONV_INLINE void store_pixels(float* to, Vec v, int count) { store(to, v, count); }
 PYCONV_INLINE void store_pixels(uint8_t* to, Vec v, int count) {
   store_bytes(to, __builtin_convertvector(min(max(v + 0.5f, Vec{}), splat(255)), IVec), count);
-}
-
-// Calls body(at, lanes) for each vector of a row, with a constant `lanes` but for the last.
-template <class Body>
-PYCONV_INLINE void along_row(int64_t size, const Body& body) {
-  int64_t at = 0;
-  for (; at + kLanes <= size; at += kLanes) body(at, kLanes);
-  if (at < size) body(at, int(size - at));
 }
 
 template <int kBytes>
@@ -90,7 +82,7 @@ struct ResampleScratch {
   float *column_weights, *row_weights, *wide, *narrow;
   int64_t bytes;
 
-  ResampleScratch(const ResampleCall& image, uintptr_t start) {
+  ResampleScratch(const ResizeCall& image, uintptr_t start) {
     uintptr_t next = start;
     const auto take = [&](int64_t floats) { return std::exchange(next, next + round_up(4 * floats, 64)); };
     columns = reinterpret_cast<SourceTaps*>(take(2 * image.Q));
@@ -121,7 +113,7 @@ void narrow_row(const ResampleScratch& scratch, int64_t Q, int64_t C, int64_t mo
 // Input rows are summed first, in whole vectors, into one `wide` row that stays in L1. That leaves the fewest pixels
 // for the pass along the row, which can only take one at a time.
 template <class T>
-void resample_rows(const ResampleCall& image, const T* x, T* y, const Box& box, Range rows, ResampleScratch scratch) {
+void resample_rows(const ResizeCall& image, const T* x, T* y, const Box& box, Range rows, ResampleScratch scratch) {
   const int64_t C = image.C, Q = image.Q, pitch = image.W * C, most = image.column_taps;
   int32_t longest = 0;
   for (int64_t q = 0; q < Q; ++q) {
@@ -138,20 +130,20 @@ void resample_rows(const ResampleCall& image, const T* x, T* y, const Box& box, 
     const T* from = x + (box.top + down.first) * pitch + box.left * C;
     for (int r = 0; r < down.count; ++r, from += pitch) {
       const Vec weight = splat(scratch.row_weights[r]);
-      along_row(box.width * C, [=, wide = scratch.wide](int64_t at, int lanes) {
+      for_vectors(0, box.width * C, [=, wide = scratch.wide](int64_t at, int lanes) {
         store(wide + at, fma(weight, load_pixels(from + at, lanes), r ? load(wide + at) : Vec{}));
       });
     }
     narrow(scratch, Q, C, most);
     T* to = y + p * Q * C;
-    along_row(Q * C, [=, row = scratch.narrow](int64_t at, int lanes) {
+    for_vectors(0, Q * C, [=, row = scratch.narrow](int64_t at, int lanes) {
       store_pixels(to + at, load(row + at, lanes), lanes);
     });
   }
 }
 
 template <class T>
-Launch resample(Call& call, const ResampleCall& image) {
+Launch resample(Call& call, const ResizeCall& image) {
   const int threads = int(std::clamp<int64_t>(std::max(image.x.size(), image.y.size()) / kImageGrain, 1, call.threads));
   const int64_t bytes = ResampleScratch(image, 0).bytes, P = image.P;
   call.scratch_bytes = threads * bytes;
@@ -170,7 +162,7 @@ Launch resample(Call& call, const ResampleCall& image) {
 }
 
 Launch prepare_image_resample(Call& call) {
-  const ResampleCall image(call);
+  const ResizeCall image(call);
   if (image.C > 4 || image.x.dtype == DType::Float64) return {};
   return image.x.dtype == DType::UInt8 ? resample<uint8_t>(call, image) : resample<float>(call, image);
 }
@@ -193,7 +185,7 @@ Launch scale(const ScaleCall& image) {
       const T* x = frame.data<T>(image.x) + begin * period;
       float* y = frame.data<float>(image.y) + begin * period;
       int phase = 0;
-      along_row(std::min(end * period, size) - begin * period, [&](int64_t at, int lanes) {
+      for_vectors(0, std::min(end * period, size) - begin * period, [&](int64_t at, int lanes) {
         const Vec unit = load_pixels(x + at, lanes) / divisor;
         store(y + at, normalizes ? (unit - mean[phase]) / deviation[phase] : unit, lanes);
         phase = phase == 2 ? 0 : phase + 1;

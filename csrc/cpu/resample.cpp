@@ -84,7 +84,7 @@ PYCONV_INLINE void blend_lanes(const LaneTaps* table, int64_t width, const float
 }
 
 Launch prepare_resample(Call& call) {
-  const FilterCall shape(call);
+  const ResampleCall shape(call);
   const int64_t W = shape.W, C = shape.C, Q = shape.Q, line_floats = round_up(W * C, 16);
   if (shape.x.dtype != DType::Float32 || W * C > INT32_MAX) return {};
   const bool few_channels = C <= kLanes / 2;

@@ -62,11 +62,11 @@ inline Filter parse_filter(const Call& call) {
                              {"nearest", "nearest-exact", "bilinear", "bicubic", "box", "hamming", "lanczos"});
 }
 
-struct ResampleCall : ImageCall {
+struct ResizeCall : ImageCall {
   Resampler resampler;
   int32_t row_taps, column_taps;  // the most that any box needs
 
-  explicit ResampleCall(const Call& call)
+  explicit ResizeCall(const Call& call)
       : ImageCall(call, 4),
         resampler{parse_filter(call), call.integer("antialias") != 0},
         row_taps(resampler.most_taps(H, P)),

@@ -23,11 +23,11 @@ struct TapTable {
   PYCONV_SHARED T weight(int64_t output, int64_t tap) const { return weights[output * width + tap]; }
 };
 
-struct FilterCall {
+struct ResampleCall {
   Operand x, y, sources[2], weights[2];  // the tables of the rows, then of the columns
   int64_t N, H, W, C, P, Q;
 
-  explicit FilterCall(const Call& call)
+  explicit ResampleCall(const Call& call)
       : x(dense_tensor(call, "x", 4)),
         sources{dense_tensor(call, "row_sources", 2), dense_tensor(call, "column_sources", 2)},
         weights{sized_tensor(call, "row_weights", x.dtype, sources[0].size()),

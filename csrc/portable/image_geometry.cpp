@@ -121,7 +121,7 @@ Launch prepare_image_warp(Call& call) {
 
 // First the taps of each box's P rows and Q columns go to scratch memory.
 template <class T>
-Launch launch_image_resample(Call& call, const ResampleCall& image) {
+Launch launch_image_resample(Call& call, const ResizeCall& image) {
   using Real = PixelReal<T>;
   const int64_t sides = image.P + image.Q, lines = image.table.shape[0] * sides;
   const int64_t most = image.row_taps > image.column_taps ? image.row_taps : image.column_taps;
@@ -162,7 +162,7 @@ Launch launch_image_resample(Call& call, const ResampleCall& image) {
 }
 
 Launch prepare_image_resample(Call& call) {
-  const ResampleCall image(call);
+  const ResizeCall image(call);
   return dispatch_pixels(image, [&](auto zero) { return launch_image_resample<decltype(zero)>(call, image); });
 }
 

@@ -7,7 +7,7 @@ namespace pyconv::PYCONV_TARGET {
 namespace {
 
 template <class T>
-Launch prepare_filtering(const FilterCall& call) {
+Launch prepare_filtering(const ResampleCall& call) {
   return [call](const Frame& frame) {
     const T* x = frame.data<T>(call.x);
     T* y = frame.data<T>(call.y);
@@ -29,7 +29,7 @@ Launch prepare_filtering(const FilterCall& call) {
 }
 
 Launch prepare_resample(Call& call) {
-  const FilterCall checked(call);
+  const ResampleCall checked(call);
   return dispatch_float(call, checked.x.dtype, [&](auto zero) { return prepare_filtering<decltype(zero)>(checked); });
 }
 
