@@ -8,20 +8,17 @@ namespace {
 
 template <class Bits>
 Launch prepare_rotation(const Operand& x, const Operand& y, int shift) {
-  const int64_t length = x.shape[1], inner = x.shape[2], size = length * inner, runs = count_runs(size, kRunLength);
+  const int64_t length = x.shape[1], inner = x.shape[2], size = length * inner;
   return [=](const Frame& frame) {
     const Bits* from = frame.data<Bits>(x);
     Bits* to = frame.data<Bits>(y);
     const double* places = frame.scalars + shift;
-    const auto body = [=] PYCONV_SHARED(int64_t item) {
+    for_each_run(frame, x.shape[0], size, [=] PYCONV_SHARED(int64_t slice, int64_t begin, int64_t end) {
       const int64_t wrapped = *places > 0 && *places < length ? int64_t(*places) * inner : 0;
-      const int64_t slice = item / runs * size, begin = item % runs * kRunLength,
-                    end = at_most(begin + kRunLength, size);
-      int64_t i = begin;
-      for (; i < at_most(end, wrapped); ++i) to[slice + i] = from[slice + size - wrapped + i];
-      for (; i < end; ++i) to[slice + i] = from[slice + i - wrapped];
-    };
-    for_each(frame, x.shape[0] * runs, body, at_most(size, kRunLength) / 4);
+      const int64_t start = slice * size, seam = brought_into(wrapped, begin, end);
+      if (begin < seam) write_run(to + start + begin, from + start + size - wrapped + begin, seam - begin);
+      if (seam < end) write_run(to + start + seam, from + start + seam - wrapped, end - seam);
+    });
   };
 }
 

@@ -19,8 +19,9 @@ from pyconv.ops.capture import Captured
 from pyconv.ops.conv import Conv, ConvInputGrad
 from pyconv.ops.convert import RowMajor
 from pyconv.ops.creation import Arange
+from pyconv.ops.diagonals import Triangle
 from pyconv.ops.elementwise import Cast, Fill
-from pyconv.ops.formula import Pointwise
+from pyconv.ops.formula import Pointwise, constant, load
 from pyconv.ops.fusable_activation import Activation
 from pyconv.ops.index_primitives import Gather
 from pyconv.ops.joining import Flip, Join, Roll
@@ -316,6 +317,16 @@ def _roll(op: Roll, site: _Site) -> str:
     x, length = site.inputs[0], site.shape[op.dim]
     cut = length - int(site.scalars[0])
     return site.add("Concat", site.slice(x, op.dim, cut, length), site.slice(x, op.dim, 0, cut), axis=op.dim)
+
+
+@_emit.register
+def _triangle(op: Triangle, site: _Site) -> str:
+    # Trilu needs opset 14.
+    rows, columns = (site.add("Range", site.constant(0), site.constant(n), site.constant(1)) for n in site.shape[-2:])
+    seams = site.add("Add", site.add("Unsqueeze", rows, site.constant([1])), site.constant(op.diagonal))
+    inputs = [(site.add("Less" if op.upper else "Greater", columns, seams), dtypes.bool), (site.inputs[0], site.dtype)]
+    formula = "where", load(0), constant(0), load(1)
+    return formulas.evaluate(site.draft, formula, inputs, (), dtypes.arithmetic(site.dtype), site.dtype)
 
 
 @_emit.register

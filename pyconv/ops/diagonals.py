@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import operator
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -10,9 +12,9 @@ from numpy.typing import NDArray
 from pyconv.devices import CPU
 from pyconv.engine.layout import Ints
 from pyconv.engine.lowering import Array, Builder
-from pyconv.engine.op import Meta
+from pyconv.engine.op import Meta, Op
 from pyconv.ops.arithmetic import where
-from pyconv.ops.base import Node, ViewOp
+from pyconv.ops.base import Node, ViewOp, apply
 from pyconv.ops.creation import diagonal_numbers
 from pyconv.ops.views import view_of
 
@@ -33,7 +35,9 @@ class Diagonal(ViewOp):
         return array.diagonal(0, -2, -1)
 
     def scatter(self, source: Tensor, update: Tensor, *scalars: int) -> Tensor:
-        return where(_numbers("diagonal", source) == 0, update.unsqueeze(-1), source)
+        return where(
+            diagonal_numbers(source.shape[-2], source.shape[-1], source.device) == 0, update.unsqueeze(-1), source
+        )
 
     def gradient(self, call: Node, grad: Tensor) -> Sequence[Tensor]:
         return (self.scatter(grad.new_zeros(call.metas[0].shape), grad),)
@@ -42,10 +46,25 @@ class Diagonal(ViewOp):
         return x.strided(x.shape[:-1], self.strides(x.shape, x.strides))
 
 
-def _numbers(name: str, x: Tensor) -> Tensor:
-    if x.ndim < 2:
-        raise RuntimeError(f"{name} needs at least 2 dimensions, got {x._meta}")
-    return diagonal_numbers(x.shape[-2], x.shape[-1], x.device)
+class Triangle(Op):
+    """Zeros on one side of a diagonal of the last two dimensions."""
+
+    upper: bool
+    diagonal: int
+
+    def infer(self, x: Meta) -> Meta:
+        if len(x.shape) < 2:
+            raise RuntimeError(f"{'triu' if self.upper else 'tril'} needs at least 2 dimensions, got {x}")
+        return x
+
+    def gradient(self, call: Node, grad: Tensor) -> Sequence[Tensor]:
+        return (apply(self, (grad,)),)
+
+    def lower(self, b: Builder, x: Array) -> Array:
+        y = b.empty(x.shape, x.dtype)
+        matrices = b.reshape(b.dense(x), (math.prod(x.shape[:-2]), *x.shape[-2:]))
+        b.emit("triangle", {"x": matrices}, {"y": y}, {"upper": int(self.upper), "diagonal": self.diagonal})
+        return y
 
 
 def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
@@ -87,12 +106,12 @@ def fill_diagonal_(self: Tensor, fill_value: float) -> Tensor:
 
 def tril(input: Tensor, diagonal: int = 0) -> Tensor:
     """`input` with zeros above a diagonal of its last two dimensions."""
-    return input.masked_fill(_numbers("tril", input) > diagonal, 0)
+    return apply(Triangle(False, operator.index(diagonal)), (input,))
 
 
 def triu(input: Tensor, diagonal: int = 0) -> Tensor:
     """`input` with zeros below a diagonal of its last two dimensions."""
-    return input.masked_fill(_numbers("triu", input) < diagonal, 0)
+    return apply(Triangle(True, operator.index(diagonal)), (input,))
 
 
 def tril_indices(row: int, col: int, offset: int = 0, *, dtype: Any = None, device: Any = None) -> Tensor:

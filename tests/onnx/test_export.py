@@ -68,6 +68,7 @@ def with_real_statistics(model, x):
         "F.interpolate(x, (16, 27), mode='bilinear', align_corners=True), F.interpolate(x, 3, mode='area')",
         "F.interpolate(x[0], 20, mode='linear'), F.pad(x[0], (2, 1), 'reflect'), x.flip(2), x.flip(1, 2, 3)",
         "x.roll((1, 0, -2), (1, 2, 3)), x.norm(dim=1), F.normalize(x, dim=-1), x.lerp(x.flip(1), 0.7)",
+        "x.tril(), x.triu(2), (x > 0).tril(-1), x.addcmul(x, x, value=2), F.hardsigmoid(x * 5), torch.zeros_like(x)",
         "F.pad(x, (1, -2, 0, 3), value=2), *(F.pad(x, (1, 2, 0, 3), m) for m in ('reflect', 'replicate', 'circular'))",
         "tuple(f(x * 5) for f in (F.relu6, F.leaky_relu, F.gelu, F.silu, F.mish, F.elu, F.hardswish, F.softplus))",
         "x.softmax(1), x.log_softmax(-1), F.normalize(x), x.std((2, 3)), *x.max(1, True), x.argmin(), x.sum()",
