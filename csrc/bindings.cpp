@@ -17,6 +17,7 @@ using namespace py::literals;
 
 namespace pyconv {
 
+void bind_tally(py::module_& module);
 void bind_gpu(py::module_& module);  // in cuda/, if PYCONV_WITH_GPU is defined
 
 namespace {
@@ -206,6 +207,7 @@ PYBIND11_MODULE(_pyconv, module) {
   pyconv::bind_buffer(module);
   pyconv::bind_plan(module);
   pyconv::bind_devices(module);
+  pyconv::bind_tally(module);
   pyconv::recorder::bind_record(module);
   pyconv::recorder::bind_replay(module);
   pyconv::recorder::bind_tensors(module);

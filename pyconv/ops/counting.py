@@ -1,10 +1,12 @@
-"""Distinct values, counts and searches. They run on the host, in NumPy, and have no gradient."""
+"""Distinct values, counts and searches. They run on the host, and have no gradient."""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+import _pyconv
 import numpy as np
+from numpy.typing import NDArray
 
 from pyconv import dtypes
 from pyconv.ops.base import TensorBase, dimension, tracks
@@ -12,6 +14,29 @@ from pyconv.ops.host import beside, on_host
 
 if TYPE_CHECKING:
     from pyconv._tensor import Tensor
+
+_USUAL_BINS = 1 << 10  # a table this small costs less than a pass to find the largest value
+
+
+def _counts_tensor(x: Tensor, counts: NDArray[Any]) -> Tensor:
+    """On the device of `x`, and takes over the array."""
+    result = TensorBase._adopt(counts)
+    return result if x.device is result.device else result.to(x.device)
+
+
+def _unique_by_counting(array: NDArray[Any], inverse: bool, counts: bool) -> Any:
+    """As `np.unique` for integers whose range is no longer than the array, such as a mask's classes; else None."""
+    if array.dtype.kind not in "iu" or array.size < _USUAL_BINS:
+        return None
+    low, high = int(array.min()), int(array.max())
+    if high - low >= array.size:
+        return None
+    offsets = np.subtract(array, low, dtype=np.int64) if low else array
+    bins = np.zeros(high - low + 1, np.int64)
+    _pyconv.tally(offsets.ravel("K"), bins)
+    present = np.flatnonzero(bins)
+    extras = [((bins > 0).cumsum() - 1)[offsets]] if inverse else []
+    return (present + low).astype(array.dtype), *extras, *([bins[present]] if counts else [])
 
 
 def unique(
@@ -24,10 +49,11 @@ def unique(
     """The distinct elements, or entries along `dim`, sorted; also each input's place among them, and their counts."""
     array = on_host(input)
     axis = None if dim is None else dimension(dim, input.ndim)
-    found: Any = np.unique(array, False, return_inverse, return_counts, axis, equal_nan=False)  # type: ignore[call-overload]
-    if not return_inverse and not return_counts:
-        return beside(input, found, input.dtype)
-    values, *extras = found
+    found = _unique_by_counting(array, return_inverse, return_counts) if dim is None else None
+    found = found or np.unique(array, False, return_inverse, return_counts, axis, equal_nan=False)  # type: ignore[call-overload]
+    values, *extras = found if isinstance(found, tuple) else (found,)
+    if not extras:
+        return beside(input, values, input.dtype)
     if return_inverse:
         extras[0] = extras[0].reshape(array.shape if axis is None else -1)
     return beside(input, values, input.dtype), *(beside(input, extra, dtypes.int64) for extra in extras)
@@ -35,11 +61,15 @@ def unique(
 
 def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
     """How often each integer from 0 on occurs, or the sum of its weights."""
-    array = on_host(input)
-    if input.ndim != 1 or input.dtype.category != dtypes.INTEGER or array.min(initial=0) < 0:
+    if minlength < 0:
+        raise RuntimeError(f"bincount: minlength can't be negative, got {minlength}")
+    array, counts = on_host(input), np.zeros(max(minlength, _USUAL_BINS), np.int64)
+    if input.ndim != 1 or input.dtype.category != dtypes.INTEGER or (largest := _pyconv.tally(array, counts)) >> 63:
         raise RuntimeError(f"bincount takes a vector of integers that are not negative, got {input._meta}")
     if weights is None:
-        return beside(input, np.bincount(array, minlength=minlength), dtypes.int64)
+        if largest >= len(counts):
+            _pyconv.tally(array, counts := np.zeros(largest + 1, np.int64))
+        return _counts_tensor(input, counts[: max(minlength, largest + 1 if array.size else 0)])
     if weights.shape != input.shape or tracks(weights):
         raise RuntimeError(f"bincount: the weights need the shape {list(input.shape)}, and can't require grad")
     totals = np.bincount(array, on_host(weights), minlength)

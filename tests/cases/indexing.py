@@ -122,3 +122,14 @@ refusal("x[1.0]", "float", x=X)
 refusal("y = x.detach(); y[u] = x; y", "shape", x=X, **INDICES)
 refusal("x.gather(0, i)", "dimensions", x=X, **INDICES)
 refusal("x.topk(7)", "topk", x=X)
+case(
+    "x.unique(), x.char().unique(return_counts=True), x.byte().T.unique(return_inverse=True, return_counts=True)",
+    "(x + 2**62).unique(return_inverse=True), (x * 2**56).unique(return_counts=True), x.abs().int().unique()",
+    "y = x.flatten().abs(); y.bincount(), (y * 50).bincount(), y.byte()[::3].bincount(minlength=2000)",
+    "y = x.flatten() * 0; y.bincount(), (y + 1023).bincount(), (y + 1024).bincount(), y[:0].bincount(minlength=2)",
+    "x[0, :0].bincount()",
+    name="counted",
+    x=integers(30, 40, low=-128, high=128),
+)
+refusal("x.bincount()", "not negative", x=given([3, -1, 5000]))
+refusal("x.bincount(minlength=-1)", "minlength", x=given([3]))
