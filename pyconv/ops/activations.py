@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 _RELU6, _SILU, _GELU, _HARDSWISH = map(Activation, ("relu6", "silu", "gelu", "hardswish"))
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
+_SIXTH = 1 / 6  # a division takes longer than the rest of hardsigmoid; 6 times this is exactly 1
 _GELU_LINEAR = 2 * math.sqrt(2 / math.pi)
 _GELU_CUBIC = 0.044715 * _GELU_LINEAR
 
@@ -107,7 +108,9 @@ def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tenso
     return _softplus(input, beta, threshold)
 
 
-_hard_gate = Curve(lambda x: minimum(maximum(x + 3, 0), 6) / 6, lambda g, x: where(magnitude(x) >= 3, 0, g / 6))
+_hard_gate = Curve(
+    lambda x: minimum(maximum(x + 3, 0), 6) * _SIXTH, lambda g, x: where(magnitude(x) >= 3, 0, g * _SIXTH)
+)
 
 
 def hardsigmoid(input: Tensor, inplace: bool = False) -> Tensor:

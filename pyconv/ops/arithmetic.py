@@ -9,11 +9,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from pyconv import dtypes
+from pyconv.engine.op import Meta
 from pyconv.ops import terms
-from pyconv.ops.base import TensorBase, apply
+from pyconv.ops.base import TensorBase, apply, tracks
 from pyconv.ops.curves import Curve
 from pyconv.ops.elementwise import ROUNDS_FIRST, Elementwise, cast, elementwise
 from pyconv.ops.forms import documented, flexible
+from pyconv.ops.formula import Formula, Pointwise, load, scalar
 
 if TYPE_CHECKING:
     from pyconv._tensor import Tensor
@@ -129,16 +131,40 @@ def pow(input: Any, exponent: Operand) -> Tensor:
     return elementwise("pow", input, exponent)
 
 
+class AddScaled(Pointwise):
+    """`x + scalar * a * b`, or with `/ b`, on floating tensors of one description that need no gradient."""
+
+    instruction: str
+
+    def infer(self, x: Meta, a: Meta, b: Meta) -> Meta:
+        return x
+
+    def formula(self) -> Formula:
+        return "add", load(0), (self.instruction, ("mul", load(1), scalar(0)), load(2))
+
+
+_ADD_SCALED = {instruction: AddScaled(instruction) for instruction in ("mul", "div")}
+
+
+def _add_scaled(instruction: str, x: Any, a: Any, b: Any, value: Any) -> Tensor:
+    # An optimizer written by hand calls this for every parameter, and one call records faster than three.
+    plain = type(value) in (int, float) and isinstance(x, TensorBase) and type(a) is type(b) is TensorBase._concrete
+    alike = plain and x._meta == a._meta == b._meta and x._meta.dtype.is_floating_point
+    if alike and not (tracks(x) or tracks(a) or tracks(b)):
+        return apply(_ADD_SCALED[instruction], (x, a, b), (value,))
+    return elementwise("add", x, elementwise(instruction, a * value, b))
+
+
 @flexible
 def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Operand = 1) -> Tensor:
     """`input + value * tensor1 * tensor2`."""
-    return input + tensor1 * value * tensor2
+    return _add_scaled("mul", input, tensor1, tensor2, value)
 
 
 @flexible
 def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Operand = 1) -> Tensor:
     """`input + value * tensor1 / tensor2`."""
-    return input + tensor1 * value / tensor2
+    return _add_scaled("div", input, tensor1, tensor2, value)
 
 
 _LERP_SLOPES = (lambda g, start, end, weight: g * (1 - weight)), (lambda g, start, end, weight: g * weight)

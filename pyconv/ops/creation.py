@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
@@ -16,7 +17,7 @@ from pyconv.ops import convert
 from pyconv.ops.arithmetic import as_element, where
 from pyconv.ops.base import TensorBase, apply, as_shape
 from pyconv.ops.convert import checked_dtype
-from pyconv.ops.elementwise import cast, filled
+from pyconv.ops.elementwise import Fill, cast, filled
 from pyconv.ops.forms import documented, flexible
 from pyconv.ops.writes import assign
 
@@ -111,7 +112,21 @@ def _new(create: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return documented(create_new, f"new_{name}", f"`{name}` with the type and device of this tensor.")
 
 
-zeros_like, ones_like, empty_like, full_like = like(zeros), like(ones), like(empty), like(full)
+def _constant_like(create: Callable[..., Tensor], number: float) -> Callable[..., Tensor]:
+    with_options = like(create)
+
+    @functools.wraps(with_options)
+    def create_like(input: Tensor, **options: Any) -> Tensor:
+        if options or not isinstance(input, TensorBase):
+            return with_options(input, **options)
+        shape, dtype, place = input._meta
+        return apply(Fill(shape, dtype, place), (), (number,), place)
+
+    return create_like
+
+
+zeros_like, ones_like, empty_like = _constant_like(zeros, 0.0), _constant_like(ones, 1.0), _constant_like(empty, 0.0)
+full_like = like(full)
 new_zeros: Maker = _new(zeros)
 new_ones: Maker = _new(ones)
 new_empty: Maker = _new(empty)

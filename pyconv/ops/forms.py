@@ -26,8 +26,6 @@ def flexible(function: Function) -> Function:
     def call(*args: Any, **named: Any) -> Any:
         if not named:
             return function(*args)
-        if not named:
-            return function(*args)
         if _SPECIAL.isdisjoint(named):
             return function(*args, **named)
         out = named.pop("out", None)

@@ -134,6 +134,25 @@ class Scatter(Op):
         return y
 
 
+class OneHot(Op):
+    classes: int
+
+    def infer(self, labels: Meta) -> Meta:
+        if labels.dtype is not dtypes.int64:
+            raise RuntimeError(f"one_hot: expected class numbers of type int64, got {labels.dtype}")
+        if self.classes < 1:
+            raise RuntimeError(f"one_hot: num_classes must be positive, or -1 to infer it; got {self.classes}")
+        return labels.like((*labels.shape, self.classes))
+
+    def lower(self, b: Builder, labels: Array) -> Array:
+        y = b.fill(b.empty(b.result().shape, dtypes.int64), b.constant(0))
+        index = labels.strided((*labels.shape, 1), (*labels.strides, 0))
+        one = b.fill(b.empty((), dtypes.int64), b.constant(1)).expand(index.shape)
+        tensors, attributes = Picks((len(labels.shape),), None).operands(b, y.shape, [index])
+        b.emit("scatter", {"source": one, **tensors}, {"y": y}, attributes | {"accumulate": 0, "unique": 1})
+        return y
+
+
 def pick_along(x: Tensor, dim: int, index: Tensor, known: bool = False) -> Tensor:
     """`gather`. `known` indices are in range and distinct."""
     dim = dimension(dim, x.ndim)

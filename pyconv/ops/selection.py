@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 from typing import TYPE_CHECKING, Any
 
 from pyconv.engine import layout
@@ -62,11 +64,18 @@ def _entries(name: str, x: Tensor, dim: int, index: Tensor, wrap: bool = False) 
     return Picks((dim,), dim, wrap), index if index.ndim else index.reshape(1)
 
 
+@functools.cache
+def _selection(dim: int, rank: int) -> Gather:
+    dim = dimension(dim, rank)
+    return Gather(Picks((dim,), dim))
+
+
 @flexible
 def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
     """The entries along `dim` that a vector of indices names."""
-    picks, index = _entries("index_select", input, dim, index)
-    return apply(Gather(picks), (input, index))
+    if len(index._meta.shape) != 1:
+        index = _entries("index_select", input, dim, index)[1]
+    return apply(_selection(operator.index(dim), len(input._meta.shape)), (input, index))
 
 
 def index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: float | None = None) -> Tensor:

@@ -132,11 +132,16 @@ def _pieces(x: Tensor, dim: int, cuts: Sequence[int]) -> tuple[Tensor, ...]:
     return tuple(slice_of(x, dim, span.start, len(span)) for span in spans)
 
 
+def _equal_pieces(x: Tensor, dim: int, extent: int, size: int) -> tuple[Tensor, ...]:
+    return tuple([slice_of(x, dim, start, min(size, extent - start)) for start in range(0, extent, size)])
+
+
 def _splittable(x: Tensor, dim: int) -> tuple[int, int]:
-    if not x.ndim:
+    shape = x._meta.shape
+    if not shape:
         raise RuntimeError("a tensor of no dimensions can't be split")
-    dim = dimension(dim, x.ndim)
-    return dim, x.shape[dim]
+    dim = dimension(dim, len(shape))
+    return dim, shape[dim]
 
 
 @flexible
@@ -147,7 +152,7 @@ def split(tensor: Tensor, split_size_or_sections: Any = None, dim: int = 0, *, s
     if not isinstance(size, (tuple, list)):
         if sizes[0] <= 0 and extent:
             raise RuntimeError(f"split: the size must be positive, got {size}")
-        return _pieces(tensor, dim, range(sizes[0], extent, sizes[0] or 1))
+        return _equal_pieces(tensor, dim, extent, sizes[0]) if extent else _pieces(tensor, dim, ())
     if sum(sizes) != extent or min(sizes, default=0) < 0:
         raise RuntimeError(f"split: the sizes {list(sizes)} must add up to {extent}, the size of dim {dim}")
     return _pieces(tensor, dim, list(itertools.accumulate(sizes[:-1]))) if sizes else ()
@@ -159,7 +164,9 @@ def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
     if chunks <= 0:
         raise RuntimeError(f"chunk: chunks must be positive, got {chunks}")
     dim, extent = _splittable(input, dim)
-    return split(input, -(-extent // chunks) or [0] * chunks, dim)  # type: ignore[no-any-return]
+    return (
+        _equal_pieces(input, dim, extent, -(-extent // chunks)) if extent else _pieces(input, dim, [0] * (chunks - 1))
+    )
 
 
 @flexible

@@ -176,3 +176,11 @@ refusal("x.clamp()", "min", x=X)
 refusal("x.div(2, rounding_mode='up')", "rounding_mode", x=X)
 refusal("torch.where(x, x, x)", "bool", x=X)
 refusal("F.gelu(x, approximate='fast')", "approximate", x=X)
+case(
+    "x, y = x.detach(), y.detach(); x.addcmul(y, x), x.addcdiv(x, y, value=-0.5), x.addcmul(y, x[0], value=3)",
+    "F.hardsigmoid(x), F.hardsigmoid(y) == 1, F.hardsigmoid(y.double()) == 1",
+    name="special",
+    x=given([nan, inf, -inf, 0.0, -3.0, 1.5]),
+    y=given([1.0, 0.0, 3.0, 0.0, 1e30, -2.0]),
+    grad=False,
+)

@@ -1,4 +1,4 @@
-from .table import case, integers, mask, normal, refusal
+from .table import case, given, integers, mask, normal, refusal
 
 X = normal(2, 3, 4, 6)
 CHANNELS_LAST = "x = x.permute(0, 2, 3, 1).contiguous().permute(0, 3, 1, 2); "
@@ -121,3 +121,17 @@ refusal("F.interpolate(x, 3, align_corners=True)", "align_corners", x=X)
 case(
     "x.roll(-7, 1), x.roll((1, 400), (0, 2)), x.transpose(1, 2).roll(2100), x[:, ::2].roll(30, 1)", x=normal(2, 60, 50)
 )
+case(
+    "x.tril(), x.triu(), x.tril(2060), x.triu(2047), x.tril(-9), x.triu(-9), x.triu(9999), x.mT.tril(-5), x.mT.triu(1)",
+    name="long rows",
+    x=normal(2, 3, 2100),
+)
+case(
+    "x.tril(), x.triu(1), (x > 0).triu(), x.half().tril()",
+    x=given([[1, float("nan")], [float("inf"), -0.0]]),
+    grad=False,
+)
+case("x.tril(), x.chunk(3, 1), x.split(2, 1), F.one_hot(x.long(), 2)", name="empty", x=normal(2, 0), grad=False)
+case("F.one_hot(x.T, 10), F.one_hot(x[0, 0], 11), F.one_hot(x[:1].expand(3, 5))", x=integers(2, 5))
+case("torch.zeros_like(x), torch.ones_like(x.T), torch.ones_like(x > 0), torch.ones_like(x.half())", x=integers(2, 5))
+refusal("x.tril()", "at least 2 dimensions", x=normal(3))

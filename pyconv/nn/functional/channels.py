@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import math
+import operator
 
 import pyconv
 from pyconv._tensor import Tensor
+from pyconv.ops.base import apply, view_of
 from pyconv.ops.curves import Curve
 from pyconv.ops.dropout import dropout
 from pyconv.ops.elementwise import cast
+from pyconv.ops.index_primitives import OneHot
 from pyconv.ops.terms import leak, where
 from pyconv.ops.unary import sigmoid
+from pyconv.ops.views import Reshape
 
 
 def _drop_slices(input: Tensor, leading: int, p: float, training: bool, inplace: bool) -> Tensor:
@@ -48,12 +52,8 @@ def embedding(input: Tensor, weight: Tensor, padding_idx: int | None = None) -> 
 
 def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
     """Class numbers as vectors of zeros with a single one; by default the largest number sets their length."""
-    if tensor.dtype is not pyconv.int64:
-        raise RuntimeError(f"one_hot: expected class numbers of type int64, got {tensor.dtype}")
-    if num_classes == -1:
-        num_classes = int(tensor.max()) + 1
-    blank = pyconv.zeros(*tensor.shape, num_classes, dtype=pyconv.int64, device=tensor.device)
-    return blank.scatter(-1, tensor.unsqueeze(-1), 1)
+    classes = int(tensor.max()) + 1 if num_classes == -1 else operator.index(num_classes)
+    return apply(OneHot(classes), (tensor,))
 
 
 _leaky = Curve(
@@ -65,10 +65,11 @@ _leaky = Curve(
 
 def prelu(input: Tensor, weight: Tensor) -> Tensor:
     """Leaky ReLU with the slope `weight`: one, or one for each channel."""
-    if weight.ndim > 1 or weight.numel() not in (1, input.shape[1] if input.ndim > 1 else 1):
-        raise RuntimeError(f"prelu: {tuple(weight.shape)} slopes do not fit the channels of {tuple(input.shape)}")
-    slopes = weight.reshape((-1, *[1] * (input.ndim - 2)) if input.ndim > 1 else ())
-    return _leaky(input, cast(slopes, input.dtype))
+    (shape, dtype, _), given = input._meta, weight._meta.shape
+    if given not in (shape[1:2], (1,), ()):
+        raise RuntimeError(f"prelu: {tuple(given)} slopes do not fit the channels of {tuple(shape)}")
+    slopes = view_of(weight, Reshape((-1,) + (1,) * (len(shape) - 2) if len(shape) > 1 else ()))
+    return apply(_leaky.op, (input, cast(slopes, dtype)))
 
 
 def glu(input: Tensor, dim: int = -1) -> Tensor:
