@@ -72,6 +72,8 @@ F.leaky_relu(x, 0.2)
 F.silu(x)
 F.gelu(x)
 F.hardswish(x)
+F.hardsigmoid(x)
+F.prelu(x, scale)
 x.tanh()
 x.exp()
 x.atan()
@@ -80,6 +82,7 @@ x + y
 x * gate
 image * weight
 image - mean
+torch.mul(*x.chunk(2, 1))
 x.lerp(y, 0.3)
 x.clamp(-1, 1)
 logits.softmax(1)
@@ -105,11 +108,18 @@ pixels / 255
 logits.argmax(1)
 logits.topk(5).values
 logits.sort().values
+logits.median(1).values
 logits.cumsum(1)
+x.prod(1)
+logits.tril()
+bins.flatten().bincount()
+F.one_hot(labels, 1000)
+F.nll_loss(logits, labels)
 logits[logits > 0]
 logits.scatter_add(1, bins, logits)
 logits.double().exp()
 x % 0.7
+torch.zeros_like(x)
 torch.randn_like(x)
 torch.randint_like(bins, 10)
 torch.randperm(bins.numel(), device=bins.device)""".splitlines()
