@@ -177,6 +177,78 @@ def narrow(nn: ModuleType) -> Any:
     )  # fmt: skip
 
 
+def grouped_blocks(nn: ModuleType) -> Any:
+    layers, cin = [*unit(nn, 3, 40, 7, 2), nn.MaxPool2d(3, 2, 1)], 40
+    for width, stride in ((80, 1), (160, 2), (160, 1)):
+        body = (
+            unit(nn, cin, width, 1) + unit(nn, width, width, 3, stride, groups=width // 8) + unit(nn, width, width, 1)
+        )
+        layers.append(residual(nn, body, cin, width, stride))
+        cin = width
+    return nn.Sequential(*layers, *head(nn, cin))
+
+
+def excited(nn: ModuleType) -> Any:
+    layers, cin = [*unit(nn, 3, 20, 3, 2)[:2], nn.SiLU()], 20
+    for cout, size, stride in ((28, 3, 2), (44, 5, 2), (76, 7, 1)):
+        wide = 5 * cin
+        gate = [nn.AdaptiveAvgPool2d(1), nn.Conv2d(wide, 9, 1), nn.SiLU(), nn.Conv2d(9, wide, 1), nn.Sigmoid()]
+        layers += [*unit(nn, cin, wide, 1)[:2], nn.SiLU(), *unit(nn, wide, wide, size, stride, groups=wide)[:2]]
+        layers += [nn.SiLU(), branches(nn, lambda a, b: a * b, [], gate), *unit(nn, wide, cout, 1)[:2]]
+        cin = cout
+    return nn.Sequential(*layers, *head(nn, cin))
+
+
+def spectrogram(nn: ModuleType) -> Any:
+    layers, cin = [], 1
+    for cout, window in ((21, (3, 7)), (42, (5, 3)), (63, (3, 3))):
+        layers += [nn.Conv2d(cin, cout, window, padding="same"), nn.BatchNorm2d(cout), nn.ReLU(), nn.MaxPool2d((2, 3))]
+        cin = cout
+    return nn.Sequential(*layers, nn.Flatten(), nn.Linear(63 * 5 * 5, 10))
+
+
+def steering(nn: ModuleType) -> Any:
+    layers, cin = [], 3
+    for cout, size, stride in ((24, 5, 2), (36, 5, 2), (48, 5, 2), (64, 3, 1), (64, 3, 1)):
+        layers += [nn.Conv2d(cin, cout, size, stride), nn.ReLU()]
+        cin = cout
+    return nn.Sequential(*layers, nn.Flatten(), nn.Linear(64 * 18, 100), nn.ReLU(), nn.Linear(100, 10))
+
+
+def hourglass(nn: ModuleType) -> Any:
+    def block(cin: int, cout: int, size: int, stride: int = 1) -> list[Any]:
+        return [nn.Conv2d(cin, cout, size, stride, size // 2), nn.InstanceNorm2d(cout, affine=True), nn.ReLU()]
+
+    layers = [*block(3, 28, 7), *block(28, 56, 3, 2), *block(56, 112, 3, 2), *block(112, 112, 3)]
+    return nn.Sequential(*layers, nn.ConvTranspose2d(112, 56, 4, 2, 1), nn.ReLU(), *head(nn, 56))
+
+
+def in_network(nn: ModuleType) -> Any:
+    layers, cin = [], 3
+    for size, widths in ((5, (95, 79, 47)), (3, (95, 95, 95))):
+        for cout, taps in zip(widths, (size, 1, 1), strict=True):
+            layers += [nn.Conv2d(cin, cout, taps, padding=taps // 2), nn.ReLU()]
+            cin = cout
+        layers += [nn.AvgPool2d(3, 2, 1), nn.Dropout(0.3)]
+    return nn.Sequential(*layers, *head(nn, cin))
+
+
+def board_game(nn: ModuleType) -> Any:
+    layers = unit(nn, 5, 50)
+    layers += [residual(nn, unit(nn, 50, 50) + unit(nn, 50, 50), 50, 50, 1) for _ in range(2)]
+    return nn.Sequential(*layers, *unit(nn, 50, 3, 1), nn.Flatten(), nn.Linear(3 * 6 * 7, 10))
+
+
+def factorised(nn: ModuleType) -> Any:
+    cat = importlib.import_module(nn.__name__.partition(".")[0]).cat
+    layers = [*unit(nn, 3, 30, 3, 2), *unit(nn, 30, 70, 3, 2)]
+    for _ in range(2):
+        strips = [nn.Conv2d(35, 35, (1, 7), padding=(0, 3)), nn.ReLU(), nn.Conv2d(35, 35, (7, 1), padding=(3, 0))]
+        pooled = [nn.MaxPool2d(3, 1, 1), *unit(nn, 70, 35, 1)]
+        layers.append(branches(nn, lambda a, b: cat([a, b], 1), [*unit(nn, 70, 35, 1), *strips, nn.ReLU()], pooled))
+    return nn.Sequential(*layers, *head(nn, 70))
+
+
 def from_vision(name: str) -> Callable[[ModuleType], Any]:
     return lambda nn: getattr(vision_of(nn).models, name)()
 
@@ -193,7 +265,7 @@ REFERENCE = {
     "vgg16": Workload(vgg16, COLOR, 128),
     "resnet18": Workload(resnet18, COLOR, 128),
 }
-# These were written afterwards, to see how far the speed carries.
+# Other kinds of layer. The CPU's kernels were profiled on these too.
 OTHERS = {
     "odd_widths": Workload(odd_widths, (3, 37, 53), 19, "Adam", {}),
     "bottlenecks": Workload(bottlenecks, (3, 224, 160), 8),
@@ -203,5 +275,16 @@ OTHERS = {
     "strided": Workload(strided, (4, 84, 84), 32, "RMSprop", {"lr": 2.5e-4}),
     "large_kernels": Workload(large_kernels, (3, 96, 96), 16, "AdamW", {}),
     "narrow": Workload(narrow, (1, 24, 32), 512),
+}
+# No kernel was tuned on these, so they show how far the speed carries. One that is tuned on moves to OTHERS.
+UNSEEN = {
+    "grouped_blocks": Workload(grouped_blocks, (3, 144, 192), 6),
+    "excited": Workload(excited, (3, 120, 160), 12, "RMSprop", {"lr": 1e-3}),
+    "spectrogram": Workload(spectrogram, (1, 40, 151), 45, "Adam", {}),
+    "steering": Workload(steering, (3, 66, 200), 100, "Adam", {}),
+    "hourglass": Workload(hourglass, (3, 168, 224), 1, "Adam", {}),
+    "in_network": Workload(in_network, COLOR, 70),
+    "board_game": Workload(board_game, (5, 6, 7), 512, "AdamW", {}),
+    "factorised": Workload(factorised, (3, 149, 101), 3),
 }
 IMAGENET = {name: Workload(from_vision(name), PHOTO, 1) for name in ("resnet50", "mobilenet_v2")}

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from bench.modes import Mode, array_of, modes, starting_state
-from bench.networks import OTHERS, REFERENCE, Workload
+from bench.networks import OTHERS, REFERENCE, UNSEEN, Workload
 from bench.timing import Entry, Figures, Options, Rows, race
 
 # Rounding flips a few ReLUs and pool winners, and each flip changes the gradients of all the layers before it.
@@ -78,7 +78,7 @@ def bf16_rows(options: Options) -> Rows:
 
 
 def rows(options: Options) -> Rows:
-    usual = REFERENCE | OTHERS
+    usual = REFERENCE | OTHERS | UNSEEN
     found: Rows = {f"{name}, batch {work.batch}": partial(measure, work, options) for name, work in usual.items()}
     for name in ("mnist_deep", "fashion", "odd_widths"):
         tenfold = dataclasses.replace(usual[name], batch=10 * usual[name].batch)
