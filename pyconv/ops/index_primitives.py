@@ -145,11 +145,12 @@ class OneHot(Op):
         return labels.like((*labels.shape, self.classes))
 
     def lower(self, b: Builder, labels: Array) -> Array:
-        y = b.fill(b.empty(b.result().shape, dtypes.int64), b.constant(0))
+        zero, one = (b.fill(b.empty((), dtypes.int64), b.constant(number)) for number in (0, 1))
+        y = b.copy(zero.expand(b.result().shape), b.empty(b.result().shape, dtypes.int64))
         index = labels.strided((*labels.shape, 1), (*labels.strides, 0))
-        one = b.fill(b.empty((), dtypes.int64), b.constant(1)).expand(index.shape)
         tensors, attributes = Picks((len(labels.shape),), None).operands(b, y.shape, [index])
-        b.emit("scatter", {"source": one, **tensors}, {"y": y}, attributes | {"accumulate": 0, "unique": 1})
+        attributes |= {"accumulate": 0, "unique": 1}
+        b.emit("scatter", {"source": one.expand(index.shape), **tensors}, {"y": y}, attributes)
         return y
 
 
