@@ -115,7 +115,7 @@ class Slice(ViewOp):
         return Slice(self.dim, self.length, self.step * earlier.step), (earlier_scalars[0] + scalars[0] * earlier.step,)
 
     def gradient(self, call: Node, grad: Tensor) -> Sequence[Tensor]:
-        return (apply(SetSlice(self), (grad.new_zeros(call.metas[0].shape), grad), call.scalars),)
+        return (apply(SliceGrad(self, call.metas[0].shape), (grad,), call.scalars),)
 
     def lower(self, b: Builder, x: Array) -> Array:
         return x.narrow_at(self.dim, b.scalars[0], self.length, self.step)
@@ -169,6 +169,25 @@ class SetSlice(Op):
         result = b.writable(whole, whole.order if any(whole.strides) else part.order)
         b.copy(part, self.where.lower(b, result))
         return result
+
+
+class SliceGrad(Op):
+    """Zeros of this shape, with the input as a slice of them."""
+
+    where: Slice
+    shape: Ints
+
+    passes_scalars = True
+
+    def infer(self, part: Meta) -> Meta:
+        return part.like(self.shape)
+
+    def gradient(self, call: Node, grad: Tensor) -> Sequence[Tensor]:
+        return (apply(self.where, (grad,), call.scalars),)
+
+    def lower(self, b: Builder, part: Array) -> Array:
+        zeros = b.fill(b.empty((), part.dtype), b.constant(0)).expand(self.shape)
+        return SetSlice(self.where).lower(b, zeros, part)
 
 
 class Expand(ViewOp):

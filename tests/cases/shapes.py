@@ -135,3 +135,11 @@ case("x.tril(), x.chunk(3, 1), x.split(2, 1), F.one_hot(x.long(), 2)", name="emp
 case("F.one_hot(x.T, 10), F.one_hot(x[0, 0], 11), F.one_hot(x[:1].expand(3, 5))", x=integers(2, 5))
 case("torch.zeros_like(x), torch.ones_like(x.T), torch.ones_like(x > 0), torch.ones_like(x.half())", x=integers(2, 5))
 refusal("x.tril()", "at least 2 dimensions", x=normal(3))
+case(
+    "torch.mul(*x.chunk(2, 1))",
+    "x[:, :3].sum() + x[:, 2:].exp().sum() + x[1, ::2].square().sum() + x[:, 2:2].sum() + x.sum()",
+    "y = x.permute(0, 2, 3, 1) * 2; y[..., 1:] * y[..., :-1] + y[..., :1], y",
+    "y = x.double(); y[:, :, 1:] - y[:, :, :-1]",
+    name="gradients of several slices",
+    x=normal(2, 6, 5, 40),
+)

@@ -110,3 +110,15 @@ def test_the_gradients_of_a_cat_are_copied_together():
     pyconv.engine.flush()
     assert [step.kernel for step in recorder.cache.last.steps if step.kernel != "map"] == ["copies"] * 2
     assert np.array_equal(np.hstack([x.grad.tolist(), y.grad.tolist()]), upstream)
+
+
+def test_the_gradients_of_slices_are_added_in_place():
+    x = pyconv.zeros(5, 12, requires_grad=True)
+    for start in (0, 3):  # one plan serves every start
+        x.grad = None
+        pyconv.engine.flush()
+        (x[:, :4] + 2 * x[:, start : start + 4] + 4 * x[:, 8:]).sum().backward()
+        pyconv.engine.flush()
+        steps = recorder.cache.last.steps
+        assert [step.kernel for step in steps if step.kernel == "map" and step.writes["out0"].size == 60] == []
+        assert x.grad.tolist() == [[(i < 4) + 2 * (start <= i < start + 4) + 4 * (i >= 8) for i in range(12)]] * 5
