@@ -10,7 +10,7 @@ namespace {
 
 constexpr int64_t kLine = 16, kLead = 4;  // floats; rows by which a and c are prefetched
 
-PYCONV_INLINE int64_t take_lowest(uint64_t& bits) {
+[[maybe_unused]] PYCONV_INLINE int64_t take_lowest(uint64_t& bits) {
   const unsigned index = __builtin_ctzll(bits);
   bits &= bits - 1;
   return index;
