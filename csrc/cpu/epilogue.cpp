@@ -39,7 +39,7 @@ void pool_rows(FusedPool pool, const float* rows, int64_t columns, int64_t chann
                uint8_t* winners) {
   for (int64_t window = 0; window < columns / 2; ++window) {
     const float *upper = rows + 2 * window * stride, *lower = upper + columns * stride;
-    for_each_vector(channels, [&](int64_t k, int lanes) {
+    for_vectors(0, channels, [&](int64_t k, int lanes) {
       const Vec corners[] = {load(upper + k, lanes), load(upper + stride + k, lanes), load(lower + k, lanes),
                              load(lower + stride + k, lanes)};
       const int64_t at = window * stride + k;
@@ -53,7 +53,7 @@ void pool_rows(FusedPool pool, const float* rows, int64_t columns, int64_t chann
 void unpool_rows(const float* dy, const uint8_t* winners, int64_t windows, int64_t channels, int64_t stride,
                  float* rows, int64_t row_stride) {
   for (int64_t window = 0; window < windows; ++window) {
-    for_each_vector(channels, [&](int64_t k, int lanes) {
+    for_vectors(0, channels, [&](int64_t k, int lanes) {
       const Vec gradient = load(dy + window * stride + k, lanes);
       const IVec winner = winners ? load_bytes(winners + window * stride + k, lanes) : IVec{};
       const int written = lanes == kLanes ? kLanes : std::min<int64_t>(kLanes, row_stride - k);

@@ -17,7 +17,7 @@ void dot_tile(const DotOperand& tall, const DotOperand& thin, int64_t depth, flo
     rows[i] = tall.data + std::min<int64_t>(i, tall.rows - 1) * tall.stride;
     PYCONV_EACH(j, Thin) sums[i][j] = Vec{};
   }
-  for_each_vector(depth, [&](int64_t k, int lanes) __attribute__((always_inline)) {
+  for_vectors(0, depth, [&](int64_t k, int lanes) __attribute__((always_inline)) {
     Vec left[kTall];
     PYCONV_EACH(i, kTall) left[i] = load(rows[i] + k, lanes);
     PYCONV_EACH(j, Thin) {

@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "cpu/tile.h"
+#include "cpu/vectors.h"
 
 namespace pyconv::PYCONV_TARGET {
 
@@ -15,20 +16,12 @@ constexpr int64_t whole_lines(int64_t floats) { return round_up(floats, 16); }
 // Where part `part` of `parts` nearly equal ones begins.
 constexpr int64_t split_at(int64_t count, int64_t part, int64_t parts) { return count * part / parts; }
 
-// Calls body(first, lanes) on each vector of `count` floats, with a constant for the whole ones.
-template <class Body>
-PYCONV_INLINE void for_each_vector(int64_t count, const Body& body) {
-  int64_t i = 0;
-  for (; i + kLanes <= count; i += kLanes) body(i, kLanes);
-  if (i < count) body(i, int(count - i));
-}
-
 inline void zero_floats(float* to, int64_t count) {
-  for_each_vector(count, [=](int64_t i, int lanes) { store(to + i, Vec{}, lanes); });
+  for_vectors(0, count, [=](int64_t i, int lanes) { store(to + i, Vec{}, lanes); });
 }
 
 inline void copy_floats(const float* from, float* to, int64_t count) {
-  for_each_vector(count, [=](int64_t i, int lanes) { store(to + i, load(from + i, lanes), lanes); });
+  for_vectors(0, count, [=](int64_t i, int lanes) { store(to + i, load(from + i, lanes), lanes); });
 }
 
 inline void copy_rows(const float* from, int64_t from_row, float* to, int64_t to_row, int64_t rows, int64_t columns) {
@@ -36,8 +29,8 @@ inline void copy_rows(const float* from, int64_t from_row, float* to, int64_t to
 }
 
 inline void add_floats(const float* from, float* to, int64_t count) {
-  for_each_vector(count,
-                  [=](int64_t i, int lanes) { store(to + i, load(to + i, lanes) + load(from + i, lanes), lanes); });
+  for_vectors(0, count,
+              [=](int64_t i, int lanes) { store(to + i, load(to + i, lanes) + load(from + i, lanes), lanes); });
 }
 
 // to[i * to_row + j] = from[j * from_row + i], for i < rows and j < columns.

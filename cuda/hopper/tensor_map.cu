@@ -1,9 +1,8 @@
-#include "cuda/hopper/tensor_map.h"
-
 #include <stdexcept>
 #include <string>
 
 #include "cuda/backend/runtime.h"
+#include "cuda/hopper/tensor_map.h"
 
 namespace pyconv::PYCONV_GPU {
 namespace {

@@ -156,7 +156,7 @@ Launch prepare_thin_forward(Call& call, const ConvCall& op, const Activation& ac
                 *bias = frame.data<float>(op.bias);
     float *filter = static_cast<float*>(frame.scratch), *y = frame.data<float>(op.output);
     uint8_t* winners = frame.data<uint8_t>(op.winners);
-    for_each_vector(K, [&](int64_t k, int lanes) {
+    for_vectors(0, K, [&](int64_t k, int lanes) {
       float* to = filter + k / kPair * kPair * (taps + 1) + k % kPair;
       const Vec factor = scale ? load(scale + k, lanes) : splat(1);
       for (int64_t tap = 0; tap < taps; ++tap) store(to + tap * kPair, load(w + tap * K + k, lanes) * factor);

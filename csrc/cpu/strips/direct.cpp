@@ -158,7 +158,7 @@ class Direct {
     const int64_t width = span_ * layout_.width, count = columns.end - columns.begin, pixels = space.pixels,
                   K = shape_.K;
     float* const sums = space.sums;
-    for_each_vector(count, [&](int64_t j, int lanes) {
+    for_vectors(0, count, [&](int64_t j, int lanes) {
       const Vec scale = data.scale ? load(data.scale + columns.begin + j, lanes) : splat(1);
       const Vec bias = data.bias ? load(data.bias + columns.begin + j, lanes) : Vec{};
       for (int64_t i = 0; i < pixels; ++i) {

@@ -88,7 +88,7 @@ void finish(const TileWriter& writer, const Window& at, const float* stage, int6
     const int64_t row = (at.image * writer.addend_rows + at.top + int64_t(y) * map.grid.dilation.rows) * addend_pitch +
                         at.left * map.channels + band.channels.begin;
     for (int x = first; x < end; x += 1 + pooled, to += stride) {
-      for_each_vector(width, [&](int64_t c, int lanes) __attribute__((always_inline)) {
+      for_vectors(0, width, [&](int64_t c, int lanes) __attribute__((always_inline)) {
         const auto value = [&](int down, int right) __attribute__((always_inline)) {
           Vec sum =
               load(stage + (y + down) * pitch + (x + right) * kBand + c) * load(band.scale + c) + load(band.bias + c);
