@@ -1,5 +1,6 @@
 // `argsort`, with whole rows for each thread. For the first few of a row of floats, one comparison dismisses a vector.
 // Whole orders come from a radix sort, lowest byte first, which has no branch to mispredict; its stores are the limit.
+// One place in the order needs only the entries that share its bytes, highest first.
 #include <array>
 #include <numeric>
 
@@ -61,6 +62,24 @@ const Entry* radix_sort(Entry* entries, Entry* spare, int64_t length) {
   return entries;
 }
 
+// The entry that sorting would put at `rank`. Overwrites the others.
+template <class Entry>
+Entry radix_select(Entry* entries, int64_t length, int64_t rank) {
+  for (int digit = Entry::kKeyBytes - 1; digit >= 0 && length > 1; --digit) {
+    uint32_t counts[256] = {};
+    for (int64_t i = 0; i < length; ++i) ++counts[entries[i].key_byte(digit)];
+    int byte = 0;
+    while (rank >= counts[byte]) rank -= counts[byte++];
+    int64_t kept = 0;
+    for (int64_t i = 0; i < length; ++i) {
+      const Entry entry = entries[kept] = entries[i];
+      kept += entry.key_byte(digit) == byte;
+    }
+    length = kept;
+  }
+  return entries[rank];
+}
+
 template <class Entry>
 Launch prepare_radix_sort(Call& call, const SortCall& sort) {
   const int threads = streaming_threads(8 * sort.x.size(), int(std::min<int64_t>(sort.rows, call.threads)));
@@ -76,9 +95,13 @@ Launch prepare_radix_sort(Call& call, const SortCall& sort) {
       const Range rows = share(sort.rows, thread, count);
       for (int64_t row = rows.begin; row < rows.end; ++row) {
         sort.x.dtype == DType::Float32 ? fill(row, DType::Float32) : fill(row, sort.x.dtype);  // a constant vectorizes
-        const Entry* sorted = radix_sort(entries, entries + length, length);
-        std::transform(sorted, sorted + sort.kept, frame.data<int64_t>(sort.indices) + row * sort.kept,
-                       [](Entry entry) { return entry.position(); });
+        int64_t* positions = frame.data<int64_t>(sort.indices) + row * sort.kept;
+        if (sort.only_last) {
+          positions[sort.kept - 1] = radix_select(entries, length, sort.kept - 1).position();
+        } else {
+          const Entry* sorted = radix_sort(entries, entries + length, length);
+          std::transform(sorted, sorted + sort.kept, positions, [](Entry entry) { return entry.position(); });
+        }
       }
     });
   };

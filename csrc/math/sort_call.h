@@ -54,6 +54,7 @@ struct SortCall {
   Operand x, indices;
   int64_t rows, length, kept;
   bool descending;
+  bool only_last;  // no other index is read
 
   explicit SortCall(const Call& call)
       : x(dense_tensor(call, "x", 2)),
@@ -61,7 +62,8 @@ struct SortCall {
         rows(x.shape[0]),
         length(x.shape[1]),
         kept(indices.shape[1]),
-        descending(call.flag("descending")) {
+        descending(call.flag("descending")),
+        only_last(call.flag("only_last")) {
     call.require(indices.dtype == DType::Int64 && indices.shape[0] == rows && kept <= length,
                  "indices has the wrong dtype or shape");
   }

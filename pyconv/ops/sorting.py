@@ -20,31 +20,37 @@ if TYPE_CHECKING:
 
 
 class Argsort(Op):
-    """The first `kept` indices of the sorted order."""
+    """The first `kept` indices of the sorted order, or `only_last` of those."""
 
     dim: int
     kept: int
     descending: bool
+    only_last: bool
 
     def infer(self, x: Meta) -> Meta:
-        return x.like([self.kept if dim == self.dim else n for dim, n in enumerate(x.shape)], dtypes.int64)
+        given = 1 if self.only_last else self.kept
+        return x.like([given if dim == self.dim else n for dim, n in enumerate(x.shape)], dtypes.int64)
 
     def lower(self, b: Builder, x: Array) -> Array:
         order = sorted(x.order, key=lambda dim: dim == self.dim)
         length = x.shape[self.dim] if x.shape else 1
         rows = b.dense(x, order).strided((x.size // length, length), (length, 1))
         indices = b.empty((rows.shape[0], self.kept), dtypes.int64)
-        b.emit("argsort", {"x": rows}, {"indices": indices}, {"descending": int(self.descending)})
+        flags = {"descending": int(self.descending), "only_last": int(self.only_last)}
+        b.emit("argsort", {"x": rows}, {"indices": indices}, flags)
+        if self.only_last:
+            last = indices.narrow(1, self.kept - 1, 1)
+            indices = b.copy(last, b.empty(last.shape, last.dtype))
         return indices.strided(b.result().shape, layout.dense_strides(b.result().shape, order))
 
 
-def _first(name: str, x: Tensor, dim: int, count: int | None, descending: bool) -> Tensor:
+def _first(name: str, x: Tensor, dim: int, count: int | None, descending: bool, only_last: bool = False) -> Tensor:
     dim = dimension(dim, x.ndim)
     length = x.shape[dim] if x.ndim else 1
     kept = length if count is None else operator.index(count)
     if not 0 <= kept <= length:
         raise RuntimeError(f"{name}: k must be at most {length}, the size of dim {dim}; got {kept}")
-    return apply(Argsort(dim, kept, bool(descending)), (x,))
+    return apply(Argsort(dim, kept, bool(descending), only_last), (x,))
 
 
 @flexible
@@ -68,8 +74,7 @@ def topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: boo
 def _kth(x: Tensor, k: int, dim: int) -> Tensor:
     if k < 1:
         raise RuntimeError(f"there is no element number {k} along dim {dim} of {x._meta}")
-    indices = _first("kthvalue", x, dim, k, False)
-    return indices.narrow(dim, k - 1, 1) if x.ndim else indices
+    return _first("kthvalue", x, dim, k, False, True)
 
 
 @flexible
