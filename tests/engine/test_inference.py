@@ -6,6 +6,7 @@ import _pyconv
 import numpy as np
 import pytest
 import torch
+from draws import picker
 
 import pyconv
 import pyconv.nn.functional as F
@@ -35,10 +36,7 @@ def kernels_of(step, capsys):
 
 def random_layer(rng, algorithm):
     """A function of a library's functional module and the layer's tensors, and those tensors."""
-
-    def pick(*choices):
-        return choices[rng.integers(len(choices))]
-
+    pick = picker(rng)
     inputs, outputs = pick((64, 64), (128, 128), (64, 192), (70, 83), (17, 260), (600, 24))
     if algorithm == "direct":
         taps, stride = pick((1, 1), (1, 1), (3, 3), (1, 2), (4, 3)), (pick(1, 1, 2), pick(1, 1, 3))

@@ -6,6 +6,7 @@ import _pyconv
 import numpy as np
 import pytest
 import torch
+from draws import picker
 from kernels.raw_plan import GPUS, build_plan
 from kernels.test_conv import ACTIVATIONS, Layer, check, reference, run_passes
 
@@ -44,12 +45,7 @@ def required(layer, dtype):
 
 
 def random_layers(count):
-    rng = np.random.default_rng(0)
-
-    def pick(*choices, times=None):
-        drawn = [choices[i] for i in rng.integers(len(choices), size=times or 1)]
-        return tuple(drawn) if times else drawn[0]
-
+    pick = picker(np.random.default_rng(0))
     while count:
         layer = Layer(
             pick(1, 2, 3),

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from draws import picker
 from kernels.raw_plan import run_kernel
 
 import pyconv
@@ -65,12 +66,7 @@ class Layer:
 
 
 def random_layers(count):
-    rng = np.random.default_rng(0)
-
-    def pick(*choices, times=None):
-        drawn = [choices[i] for i in rng.integers(len(choices), size=times or 1)]
-        return tuple(drawn) if times else drawn[0]
-
+    pick = picker(np.random.default_rng(0))
     while count:
         groups, inputs, outputs = pick((1, 1, 6), (1, 3, 19), (1, 17, 2), (1, 16, 80), (3, 2, 5), (21, 1, 1), (4, 1, 2))
         layer = Layer(

@@ -6,6 +6,7 @@ import _pyconv
 import numpy as np
 import pytest
 import torch
+from draws import picker
 from kernels.test_conv import ACTIVATIONS, Layer, check, reference, run_passes
 
 import pyconv
@@ -23,11 +24,7 @@ def target(request):
 
 
 def random_layers(taps, stride, tile, count):
-    rng = np.random.default_rng([*taps, *stride, *tile])
-
-    def pick(*choices):
-        return choices[rng.integers(len(choices))]
-
+    pick = picker(np.random.default_rng([*taps, *stride, *tile]))
     while count:
         dilation = pick((1, 1), (1, 1), (2, 3), (5, 1)) if stride == (1, 1) else (1, 1)
         groups = pick(1, 1, 1, 3)
