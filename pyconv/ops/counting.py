@@ -18,12 +18,6 @@ if TYPE_CHECKING:
 _USUAL_BINS = 1 << 10  # a table this small costs less than a pass to find the largest value
 
 
-def _counts_tensor(x: Tensor, counts: NDArray[Any]) -> Tensor:
-    """On the device of `x`, and takes over the array."""
-    result = TensorBase._adopt(counts)
-    return result if x.device is result.device else result.to(x.device)
-
-
 def _unique_by_counting(array: NDArray[Any], inverse: bool, counts: bool) -> Any:
     """As `np.unique` for integers whose range is no longer than the array, such as a mask's classes; else None."""
     if array.dtype.kind not in "iu" or array.size < _USUAL_BINS:
@@ -69,7 +63,7 @@ def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -
     if weights is None:
         if largest >= len(counts):
             _pyconv.tally(array, counts := np.zeros(largest + 1, np.int64))
-        return _counts_tensor(input, counts[: max(minlength, largest + 1 if array.size else 0)])
+        return TensorBase._adopt(counts[: max(minlength, largest + 1 if array.size else 0)]).to(input.device)
     if weights.shape != input.shape or tracks(weights):
         raise RuntimeError(f"bincount: the weights need the shape {list(input.shape)}, and can't require grad")
     totals = np.bincount(array, on_host(weights), minlength)
